@@ -35,13 +35,13 @@ class Torchpulse(Bare):
         assert _probe.recording()
 
     def switch(self, on):
-        from torchpulse import _hooks, _recording
+        from torchpulse._recorder import hooks, lifecycle
 
         # Installing slows the next steps by a microsecond even if the hooks are gone again, so every window does it.
-        _hooks.remove()
-        _hooks.install(sys.modules["torch"], _recording._stop_tracing, _recording._sample_memory)
+        hooks.remove()
+        lifecycle.install_hooks(sys.modules["torch"])
         if not on:
-            _hooks.remove()
+            hooks.remove()
 
 
 class Profiler(Bare):

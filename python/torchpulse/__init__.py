@@ -7,27 +7,17 @@ from __future__ import annotations
 
 import sys
 
+from torchpulse._guest import active as _active
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from os import PathLike
     from typing import Any
 
-    from ._record import Run
+    from torchpulse._api.record_block import Run
 
 __version__ = "0.1.0"
 __all__ = ["apply", "device", "log", "memory", "phase", "record", "step"]
-
-
-# Set while this process records.
-_recording_probe: Any = None
-
-
-def _is_compiling() -> bool:
-    """Replaced by PyTorch's own, which torch.compile folds to a constant, so that these calls break no graph.
-
-    It is asked first, since PyTorch 2.1 cannot trace the comparison of a module with None.
-    """
-    return False
 
 
 def step(samples: int | None = None, loss: Any = None) -> None:
@@ -35,15 +25,15 @@ def step(samples: int | None = None, loss: Any = None) -> None:
 
     `loss` is a number or a tensor of one element. A tensor on the GPU is read without waiting for it.
     """
-    if not _is_compiling() and _recording_probe is not None:
-        _recording_probe.step(_as_count(samples), _as_value(loss))
+    if not _active.is_compiling() and _active.probe is not None:
+        _active.probe.step(_as_count(samples), _as_value(loss))
 
 
 def log(**scalars: Any) -> None:
     """Store numbers, or tensors of one element, with the current step. Other values are left out."""
-    if not _is_compiling() and _recording_probe is not None:
+    if not _active.is_compiling() and _active.probe is not None:
         for name, value in scalars.items():
-            _recording_probe.scalar(name, _as_value(value))
+            _active.probe.scalar(name, _as_value(value))
 
 
 class phase:
@@ -57,12 +47,12 @@ class phase:
         self.name = str(name)
 
     def __enter__(self) -> None:
-        if not _is_compiling() and _recording_probe is not None:
-            _recording_probe.phase(self.name, True)
+        if not _active.is_compiling() and _active.probe is not None:
+            _active.probe.phase(self.name, True)
 
     def __exit__(self, *error: object) -> None:
-        if not _is_compiling() and _recording_probe is not None:
-            _recording_probe.phase(self.name, False)
+        if not _active.is_compiling() and _active.probe is not None:
+            _active.probe.phase(self.name, False)
 
 
 def device() -> Any:
@@ -79,7 +69,7 @@ def memory() -> dict[str, int | None]:
     """
     import torch
 
-    from . import _devices, _probe
+    from torchpulse import _devices, _probe
 
     size = _probe.process_size()
     figures = _devices.adapter_for(torch, device()).memory()
@@ -88,9 +78,9 @@ def memory() -> dict[str, int | None]:
 
 def apply(recipe: str | PathLike[str] | dict[str, Any]) -> Any:
     """Put a recipe from `torchpulse tune` to use. Call it before the model and the loaders are made."""
-    from . import _tune
+    from torchpulse._api.apply import apply
 
-    return _tune.apply(recipe)
+    return apply(recipe)
 
 
 def record(out: str | PathLike[str] | None = None, *, show: bool = True) -> Run:
@@ -99,14 +89,14 @@ def record(out: str | PathLike[str] | None = None, *, show: bool = True) -> Run:
     The run is stored in the folder `out`, or under torchpulse-runs, and its report is shown at the end unless `show` is
     false. `run.folder` and `run.report()` give them. Under `torchpulse run` the block is a part of that run.
     """
-    from ._record import Run
+    from torchpulse._api.record_block import Run
 
     return Run(out, show)
 
 
 def load_ipython_extension(ipython: Any) -> None:
     """`%load_ext torchpulse` defines the cell magic `%%torchpulse`. So does importing torchpulse in IPython."""
-    from ._notebook import register_magic
+    from torchpulse._api.notebook import register_magic
 
     register_magic(ipython)
 

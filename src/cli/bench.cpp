@@ -1,10 +1,10 @@
-#include "readiness/bench/bench.h"
+#include "bench/bench.h"
 
 #include <fmt/format.h>
 
 #include "cli/verbs.h"
 #include "present/html/html.h"
-#include "present/readiness/screens.h"
+#include "present/terminal/screens.h"
 
 namespace torchpulse {
 
@@ -19,11 +19,11 @@ int bench_verb(Arguments& arguments) {
   // A page that cannot be written is better found before minutes of work than after.
   std::optional<AtomicFile> page;
   if (!html.empty()) page.emplace(html);
-  const auto result = readiness::measure_machine(quick, [](int part, int parts, const std::string& name) {
+  const auto result = bench::measure_machine(quick, [](int part, int parts, const std::string& name) {
     fmt::print(stderr, "[{}/{}] {}\n", part, parts, name);
   });
-  const Json document = readiness::bench_json(result);
-  fmt::print("{}", json ? dump_json(document) + '\n' : readiness::bench_screen(result, Terminal::of(STDOUT_FILENO)));
+  const Json document = bench::bench_json(result);
+  fmt::print("{}", json ? dump_json(document) + '\n' : bench::bench_screen(result, Terminal::of(STDOUT_FILENO)));
   if (page) {
     page->write(bench_page(document));
     page->commit();

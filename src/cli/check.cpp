@@ -1,11 +1,11 @@
-#include "readiness/check/check.h"
+#include "check/check.h"
 
 #include <fmt/format.h>
 
 #include "base/json.h"
 #include "cli/verbs.h"
-#include "present/readiness/screens.h"
-#include "record/python.h"
+#include "launch/python.h"
+#include "present/terminal/screens.h"
 
 namespace torchpulse {
 
@@ -13,7 +13,7 @@ int check_verb(Arguments& arguments) {
   bool json = false, against_cpu = false;
   std::optional<double> timeout_s;
   std::vector<std::string> words;
-  readiness::CheckOptions options;
+  check::CheckOptions options;
   arguments.flag("--json", json, "Print the problems as JSON");
   arguments.flag("--against-cpu", against_cpu, "Run one step on this machine's GPU and CPU, and compare each layer");
   arguments.flag("--show-output", options.show_output, "Pass what the script prints on to stderr");
@@ -25,9 +25,9 @@ int check_verb(Arguments& arguments) {
   if (timeout_s) options.timeout_ns = static_cast<int64_t>(*timeout_s * kSecond);
   if (Terminal::of(STDERR_FILENO).interactive)
     fmt::print(stderr, "Running a few steps; your files stay as they are...\n");
-  const auto result = against_cpu ? readiness::check_against_cpu(options) : readiness::check_for_mps(options);
-  fmt::print("{}", json ? dump_json(readiness::check_json(result)) + '\n'
-                        : readiness::check_screen(result, Terminal::of(STDOUT_FILENO)));
+  const auto result = against_cpu ? check::check_against_cpu(options) : check::check_for_mps(options);
+  fmt::print("{}", json ? dump_json(check::check_json(result)) + '\n'
+                        : check::check_screen(result, Terminal::of(STDOUT_FILENO)));
   return result.ready() ? 0 : 1;
 }
 

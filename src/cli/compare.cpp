@@ -4,9 +4,9 @@
 
 #include "base/json.h"
 #include "cli/verbs.h"
-#include "present/compare_text.h"
 #include "present/export/export.h"
 #include "present/html/html.h"
+#include "present/terminal/compare_text.h"
 #include "store/catalog.h"
 #include "store/reader.h"
 

@@ -1,11 +1,11 @@
-#include "readiness/doctor/doctor.h"
+#include "doctor/doctor.h"
 
 #include <fmt/format.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/verbs.h"
-#include "present/readiness/screens.h"
+#include "present/terminal/screens.h"
 #include "sensors/apple/apple.h"
 #include "sensors/machine.h"
 
@@ -23,9 +23,9 @@ int doctor_verb(Arguments& arguments) {
     fmt::print(stderr, "Wrote {}\n", printable(snapshot));
   }
   if (Terminal::of(STDERR_FILENO).interactive) fmt::print(stderr, "Loading PyTorch and training a small model...\n");
-  const auto checkup = readiness::examine_machine(Machine().read_settled(300 * kMillisecond));
-  fmt::print("{}", json ? dump_json(readiness::checkup_json(checkup)) + '\n'
-                        : readiness::doctor_screen(checkup, Terminal::of(STDOUT_FILENO)));
+  const auto checkup = doctor::examine_machine(Machine().read_settled(300 * kMillisecond));
+  fmt::print("{}", json ? dump_json(doctor::checkup_json(checkup)) + '\n'
+                        : doctor::doctor_screen(checkup, Terminal::of(STDOUT_FILENO)));
   return checkup.ok() ? 0 : 1;
 }
 

@@ -24,7 +24,7 @@ enum class Mode : uint8_t {
 // Mirrors the recorder's ranking of evidence, to know when a step has ended.
 enum class Evidence : uint8_t { none, read, forward, backward, optimizer, explicit_call };
 
-// What the Python side lends the hooks; _recording.py defines them.
+// What the Python side lends the hooks; _recorder/lifecycle.py defines them.
 struct Callbacks {
   Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame;
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;

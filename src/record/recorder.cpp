@@ -4,15 +4,15 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
-#include "record/python.h"
+#include "launch/python.h"
+#include "launch/signal_relay.h"
 #include "record/run_info.h"
 #include "record/session.h"
-#include "record/signal_relay.h"
 
 namespace torchpulse {
 namespace {
 
-// As in _startup.py.
+// As in _launch/startup.py.
 constexpr int kNoTorchStatus = 93;
 
 bool is_python_with_script(const std::vector<std::string>& words) {

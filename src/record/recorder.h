@@ -22,7 +22,7 @@ struct RecordOptions {
   std::string name;
   std::string gpu_timing = "auto";
   std::map<std::string, std::string> settings;  // stored as RunInfo::settings
-  // Modules, such as "torchpulse._tune.trial", whose attach(torch) runs in every Python process of the command as
+  // Modules, such as "torchpulse._trial.plugin", whose attach(torch) runs in every Python process of the command as
   // soon as that has imported torch. Their start(), if they have one, runs before the script's first line.
   std::vector<std::string> plugins;
   // Stand in for the command: pass on the signals that are sent to us. Off, the caller's own handlers stay.

@@ -1,6 +1,7 @@
 #include "record/timeline.h"
 
 #include <algorithm>
+#include <utility>
 #include <bit>
 
 #include "base/clock.h"

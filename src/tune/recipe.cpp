@@ -165,7 +165,7 @@ Json plugin_json(const Recipe& recipe) {
 
 void use_recipe(const Recipe& recipe, RecordOptions& options) {
   for (const auto& [key, value] : recipe.settings) options.settings[key] = value_text(value);
-  options.plugins.emplace_back("torchpulse._tune");
+  options.plugins.emplace_back("torchpulse._recipe");
   options.command.environment["TORCHPULSE_RECIPE"] = dump_json(plugin_json(recipe), -1);
   options.command.words = with_batch_flag(recipe, options.command.words);
 }

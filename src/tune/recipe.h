@@ -41,7 +41,7 @@ std::optional<std::string> flag_value(const std::vector<std::string>& words, con
 // `words` with the recipe's batch size, if that goes by a flag.
 std::vector<std::string> with_batch_flag(const Recipe& recipe, std::vector<std::string> words);
 
-// What torchpulse._tune is told.
+// What torchpulse._recipe is told.
 Json plugin_json(const Recipe& recipe);
 
 void use_recipe(const Recipe& recipe, RecordOptions& options);

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
-#include "record/sandbox.h"
+#include "launch/sandbox.h"
 #include "store/reader.h"
 #include "tune/failure.h"
 
@@ -22,7 +22,7 @@ namespace {
 double seconds_since(int64_t start_ns) { return static_cast<double>(now_ns() - start_ns) / kSecond; }
 
 void use_plan(const Plan& plan, const fs::path& result, RecordOptions& options) {
-  options.plugins.emplace_back("torchpulse._tune.trial");
+  options.plugins.emplace_back("torchpulse._trial.plugin");
   auto& environment = options.command.environment;
   environment["TORCHPULSE_TRIAL"] = dump_json({{"result", result.string()},
                                                {"warmup_steps", plan.warmup_steps},

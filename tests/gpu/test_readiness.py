@@ -3,7 +3,7 @@ import json
 import pytest
 from conftest import FIXTURES
 
-PLANTED = FIXTURES / "readiness" / "planted.py"
+PLANTED = FIXTURES / "check" / "planted.py"
 PLAIN_LOOP = """
 import json, sys, time, torch
 types = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -62,6 +62,6 @@ def test_against_cpu_passes_a_deep_right_model(project):
 
 
 def test_check_is_not_swayed_by_a_real_gpu(project):
-    result = project.json("check", "--json", FIXTURES / "readiness" / "sound.py", status=None)
+    result = project.json("check", "--json", FIXTURES / "check" / "sound.py", status=None)
     print(result)
     assert result["problems"] == [] and result["notes"] == []

@@ -5,9 +5,10 @@ import json
 import time
 
 import torch
-import torchpulse
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+import torchpulse
 
 CASES = []
 

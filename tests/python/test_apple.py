@@ -93,10 +93,10 @@ def test_run_records_the_gpu_time_of_its_own_process_and_the_energy(mac):
         "train.py",
         """
         import os, pathlib, time, torch, torchpulse
-        from torchpulse import _session
+        from torchpulse._guest import notes
         pathlib.Path("pid").write_text(str(os.getpid()))
         torchpulse.step()
-        _session.note("process", device="mps")  # as the first tensor on a Mac's GPU does
+        notes.note("process", device="mps")  # as the first tensor on a Mac's GPU does
         for _ in range(100):
             time.sleep(0.05)
             torchpulse.step()

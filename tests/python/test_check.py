@@ -5,7 +5,7 @@ import shutil
 import pytest
 from conftest import EXAMPLES, FIXTURES, PYTHON
 
-SCRIPTS = FIXTURES / "readiness"
+SCRIPTS = FIXTURES / "check"
 OTHER_PYTHONS = [path for path in os.environ.get("TORCHPULSE_OTHER_PYTHONS", "").split(":") if path]
 PYTHONS = [PYTHON, *(pytest.param(path, marks=pytest.mark.long) for path in OTHER_PYTHONS)]
 

@@ -10,7 +10,7 @@ STEPS = 30
 CASES = f"""
     import json, os, subprocess, sys, threading, time, warnings
     import torch, torch._dynamo
-    from torchpulse import _recording
+    from torchpulse._recorder import lifecycle
 
     def train(steps={STEPS}, each_step=lambda: None):
         torch.manual_seed(0)
@@ -95,7 +95,7 @@ CASES = f"""
         if hidden:
             kept = getattr(*hidden)
             delattr(*hidden)
-        assert _recording.start(torch, address)
+        assert lifecycle.start(torch, address)
         if hidden:
             setattr(*hidden, kept)
         case()
@@ -110,7 +110,7 @@ CASES = f"""
             run_case(name, address)
             if name == "thread_in_a_hook_at_exit":
                 sys.exit()
-            _recording.finish()
+            lifecycle.finish()
             os._exit(0)
         statuses[name] = os.waitpid(child, 0)[1]
         recorder.communicate("end\\n")

@@ -3,8 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 from mps_stand_in import Gpu, Tensor
-from torchpulse import _devices, _session
+
+from torchpulse import _devices
 from torchpulse._devices import mps
+from torchpulse._guest import guard
 
 RELEASES = [(2, minor) for minor in range(1, 17)]
 
@@ -71,7 +73,7 @@ def test_a_loss_changed_in_place_is_absent(world):
 
 def test_the_scripts_own_deferred_error_is_not_swallowed(world):
     adapter = world.start()
-    adapter.tick = _session.guarded(adapter.tick)
+    adapter.tick = guard.guarded(adapter.tick)
     world.gpu.deferred_error = RuntimeError("index out of range")
     with pytest.raises(RuntimeError, match="index out of range"):
         world.train(adapter, 1000)

@@ -11,9 +11,10 @@ import traceback
 
 import numpy
 import torch
-import torchpulse
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+import torchpulse
 
 
 class Probe(nn.Linear):

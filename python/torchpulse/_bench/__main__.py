@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torchpulse._bench import models
-from torchpulse._doctor.serve import serve
+from torchpulse._guest.rpc import serve
 
 DTYPES = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

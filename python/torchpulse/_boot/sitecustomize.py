@@ -24,9 +24,9 @@ def _expose_package() -> None:
 def _call_startup(name: str) -> None:
     if "TORCHPULSE_SOCKET" in os.environ or "TORCHPULSE_PLUGINS" in os.environ:
         try:
-            from torchpulse import _startup
+            from torchpulse._launch import startup
 
-            getattr(_startup, name)()
+            getattr(startup, name)()
         except Exception as error:
             print(f"torchpulse: this process is not recorded: {error}", file=sys.stderr)
 

@@ -1,1 +1,1 @@
-"""Plug-ins for `torchpulse check`. They report what a script does; src/readiness/check decides what that means."""
+"""Plug-ins for `torchpulse check`. They report what a script does; src/check decides what that means."""

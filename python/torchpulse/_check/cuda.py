@@ -11,7 +11,7 @@ import torch
 
 from torchpulse._check import calls, copies, facts, placement
 from torchpulse._check.mac import MEMORY_BYTES, Inert, constant, replace_class
-from torchpulse._imports import after_import
+from torchpulse._guest.imports import after_import
 
 _CARD = SimpleNamespace(name="GPU", major=8, minor=0, total_memory=MEMORY_BYTES, multi_processor_count=10)
 _RAISING = {

@@ -9,7 +9,7 @@ from functools import cache
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from torchpulse._source import is_user_file, user_frame
+from torchpulse._guest.user_code import is_user_file, user_frame
 
 Place = tuple[str, int] | None
 

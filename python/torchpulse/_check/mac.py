@@ -13,7 +13,7 @@ from torch.utils import checkpoint
 from torch.utils._device import DeviceContext, _device_constructors
 
 from torchpulse._check import calls, copies, facts, operators, placement
-from torchpulse._tune import main_guard
+from torchpulse._guest import main_guard
 
 MEMORY_BYTES = 16 << 30
 # Some releases crash when they pop a mode that nothing else refers to.

@@ -6,7 +6,7 @@ from types import FrameType
 import torch
 
 from torchpulse._check import facts, placement
-from torchpulse._source import is_user_file
+from torchpulse._guest.user_code import is_user_file
 
 # Many other calls take lengths, indices or sizes from the CPU.
 _ONE_DEVICE = set(

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from torchpulse._check import facts
-from torchpulse._source import is_user_file
+from torchpulse._guest.user_code import is_user_file
 
 _DROPOUT_RATES = ("dropout", "attention_dropout", "dropout_p", "dropout_prob", "drop_prob", "attn_drop")
 

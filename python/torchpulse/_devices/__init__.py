@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from .adapter import Adapter, Memory
+from torchpulse._devices.adapter import Adapter, Memory
 
 __all__ = ["Adapter", "Memory", "adapter_for"]
 
 
 def adapter_for(torch: Any, device: Any) -> Adapter:
     if device.type == "cuda":
-        from .cuda import Cuda
+        from torchpulse._devices.cuda import Cuda
 
         return Cuda(torch, device)
     if device.type == "mps":
-        from .mps import Mps
+        from torchpulse._devices.mps import Mps
 
         return Mps(torch, device)
     return Adapter(torch, device)

@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import Any
 
-from .. import _probe
-from .._session import guarded
-from .adapter import Adapter, Memory
-from .kernel_windows import KernelWindows
+from torchpulse import _probe
+from torchpulse._devices.adapter import Adapter, Memory
+from torchpulse._devices.kernel_windows import KernelWindows
+from torchpulse._guest.guard import guarded
 
 _SLOTS = 1024
 _EMPTY = 0x7FA5_5AA5  # a signalling NaN, which no arithmetic produces

@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any
 
-from .. import _probe
+from torchpulse import _probe
 
 _FIRST_STEP = 2
 _STEPS = 4

@@ -4,9 +4,9 @@ import time
 from collections import deque
 from typing import Any
 
-from .. import _probe
-from .._session import ScriptError
-from .adapter import Adapter, Memory
+from torchpulse import _probe
+from torchpulse._devices.adapter import Adapter, Memory
+from torchpulse._guest.guard import ScriptError
 
 _HELD = 1024
 _SMALL_BYTES = 1024

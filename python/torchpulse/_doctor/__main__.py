@@ -9,7 +9,7 @@ import warnings
 from importlib.util import find_spec
 from typing import Any
 
-from torchpulse._doctor.serve import serve
+from torchpulse._guest.rpc import serve
 
 
 def _sysctl(name: str) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from torchpulse._imports import after_import
+from torchpulse._guest.imports import after_import
 from torchpulse._sandbox.overlay import Overlay
 
 # module, the call in it, the position and the keyword of its path, and what it does with the file

@@ -5,7 +5,7 @@ import os
 import posix
 from typing import Any
 
-from torchpulse._imports import after_import
+from torchpulse._guest.imports import after_import
 
 
 def list_groups(file: str) -> None:

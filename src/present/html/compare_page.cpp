@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "base/units.h"
-#include "present/compare_text.h"
 #include "present/export/step_table.h"
 #include "present/html/html.h"
 #include "present/html/page.h"
 #include "present/html/parts.h"
 #include "present/html/timeline.h"
+#include "present/terminal/compare_text.h"
 
 namespace torchpulse::html {
 namespace {

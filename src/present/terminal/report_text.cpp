@@ -10,7 +10,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "present/ops_text.h"
+#include "present/terminal/ops_text.h"
 
 namespace torchpulse {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "findings/scenario.h"
-#include "present/ops_text.h"
+#include "present/terminal/ops_text.h"
 
 namespace torchpulse {
 namespace {

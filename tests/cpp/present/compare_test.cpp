@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "present/compare_text.h"
 #include "present/sample_run.h"
+#include "present/terminal/compare_text.h"
 
 namespace torchpulse::samples {
 namespace {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/json.h"
-#include "present/tune_text.h"
+#include "present/terminal/tune_text.h"
 #include "tune/simulated_script.h"
 
 namespace torchpulse::tune {

@@ -1,0 +1,32 @@
+"""Tells the user's code from that of Python and the libraries."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+
+from torchpulse import _probe
+
+_USER = 2
+
+
+def note_runtime_folders() -> None:
+    modules = (os, sys.modules["torchpulse"], sys.modules.get("torch"))
+    files = [getattr(module, "__file__", None) for module in modules]
+    _probe.set_runtime_folders(*(os.path.dirname(file) + os.sep for file in files if file))
+
+
+def is_user_file(name: str) -> bool:
+    return _probe.file_kind(name) == _USER
+
+
+def user_frame(frame: FrameType | None = None) -> FrameType | None:
+    """The innermost frame of the user's own code, from `frame` or from the caller outwards."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+note_runtime_folders()

@@ -1,0 +1,1 @@
+"""What runs in a Python process that the torchpulse program has started, before the script does."""

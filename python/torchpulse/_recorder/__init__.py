@@ -1,0 +1,1 @@
+"""Attaches the probe to PyTorch, and describes to it what the script has set up."""

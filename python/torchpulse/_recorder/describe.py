@@ -1,0 +1,133 @@
+"""Notes on what the script has set up. Each runs once or twice for an object, never in every step."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from typing import Any
+
+from torchpulse._guest import user_code
+from torchpulse._guest.notes import note
+
+_HELPERS = ("torch.nn.modules", "torchvision.transforms", "torchmetrics", "torchaudio.transforms", "kornia")
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else str(dtype).removeprefix("torch.")
+
+
+def autocast_dtype(torch: Any, device_type: str) -> str | None:
+    if hasattr(torch, "get_autocast_dtype"):
+        known = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+        return _dtype_name(torch.get_autocast_dtype(device_type)) if known else None
+    if device_type == "cuda" and torch.is_autocast_enabled():
+        return _dtype_name(torch.get_autocast_gpu_dtype())
+    if device_type == "cpu" and torch.is_autocast_cpu_enabled():
+        return _dtype_name(torch.get_autocast_cpu_dtype())
+    return None
+
+
+def _uses_tf32(backend: Any, fallback: Any) -> bool:
+    """From 2.9 there are two switches, and reading the old one raises once the new one has been set."""
+    precision = getattr(backend, "fp32_precision", None) if backend is not None else None
+    return precision == "tf32" if precision is not None else bool(fallback.allow_tf32)
+
+
+def first_tensor(module: Any) -> Any:
+    parameter = next(module.parameters(), None)
+    return parameter if parameter is not None else next(module.buffers(), None)
+
+
+def is_model(module: Any) -> bool:
+    """False for a loss function, a metric or a transform."""
+    if next(module.parameters(), None) is not None:
+        return True
+    return not all(type(part).__module__.startswith(_HELPERS) for part in module.modules())
+
+
+def model_fields(torch: Any, module: Any) -> dict[str, Any]:
+    tensor = first_tensor(module)
+    device_type = "cpu" if tensor is None else tensor.device.type
+    parts = list(module.modules())
+    inner = getattr(module, "_orig_mod", module)
+    lazy = torch.nn.parameter.UninitializedParameter
+    fields = {
+        "id": id(module) + torch.is_grad_enabled(),
+        "class": type(inner).__name__,
+        "parameters": sum(parameter.numel() for parameter in module.parameters() if not isinstance(parameter, lazy)),
+        "dtype": None if tensor is None else _dtype_name(tensor.dtype),
+        "device": device_type,
+        "autocast": autocast_dtype(torch, device_type),
+        "compiled": inner is not module or vars(module).get("_compiled_call_impl") is not None,
+        "training": module.training and torch.is_grad_enabled(),
+        "has_conv": any(isinstance(part, torch.nn.modules.conv._ConvNd) for part in parts),
+    }
+    if device_type == "cuda":
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        has_new_switch = hasattr(cudnn, "conv")
+        fields["tf32_matmul"] = _uses_tf32(matmul if has_new_switch else None, matmul)
+        fields["tf32_conv"] = _uses_tf32(cudnn.conv if has_new_switch else None, cudnn)
+    return fields
+
+
+def optimizer(optimizer: Any) -> None:
+    groups = optimizer.param_groups
+    tensors = sum(len(group["params"]) for group in groups)
+    first = groups[0] if groups else {}
+    fields = {"class": type(getattr(optimizer, "optimizer", optimizer)).__name__, "tensors": tensors}
+    note("optimizer", user_code.user_frame(), fused=bool(first.get("fused")), foreach=first.get("foreach"), **fields)
+
+
+def loader(loader: Any, identity: int) -> None:
+    multiprocessing = sys.modules["multiprocessing"]
+    context = loader.multiprocessing_context
+    # Asking for the default would fix it, and the script may still want to choose.
+    method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    note(
+        "loader",
+        user_code.user_frame(),
+        id=identity,
+        batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+        num_workers=loader.num_workers,
+        persistent_workers=loader.persistent_workers,
+        pin_memory=loader.pin_memory,
+        prefetch_factor=loader.prefetch_factor,
+        start_method=method or multiprocessing.get_all_start_methods()[0],
+        length=_length(loader),
+        dataset=type(loader.dataset).__name__,
+    )
+
+
+def _length(loader: Any) -> int | None:
+    # A map-style dataset's sampler asks for its length anyway. An iterable one may have to be read to know it.
+    if isinstance(loader.dataset, sys.modules["torch"].utils.data.IterableDataset):
+        return None
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def framework() -> None:
+    """By what is running the step, since a script may import a framework and not use it."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    if any(file.endswith("/transformers/trainer.py") for file in files):
+        note("framework", name="trainer")
+    elif any("/lightning/pytorch/" in file or "/pytorch_lightning/" in file for file in files):
+        note("framework", name="lightning")
+    elif any("/accelerate/optimizer.py" in file or "/accelerate/accelerator.py" in file for file in files):
+        note("framework", name="accelerate")
+
+
+def exception(error: BaseException) -> None:
+    places = [
+        (frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    users = [place for place in places if user_code.is_user_file(place[0])]
+    note(
+        "exception",
+        users[-1] if users else None,
+        type=type(error).__name__,
+        message=str(error)[:2000],
+        traceback="".join(traceback.format_exception(error)),
+    )

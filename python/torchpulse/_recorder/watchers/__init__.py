@@ -1,0 +1,47 @@
+"""The watchers that only findings need. docs/findings.md lists the notes that they write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from types import ModuleType
+
+from torchpulse._recorder.watchers.census import Census
+from torchpulse._recorder.watchers.cuda_calls import CudaCalls
+from torchpulse._recorder.watchers.fallbacks import Fallbacks
+from torchpulse._recorder.watchers.watcher import Watcher
+
+_watchers: list[Watcher] = []
+
+
+def attach(torch: ModuleType) -> None:
+    """Start watching, right after `import torch`."""
+    detach()
+    kinds: list[Callable[[ModuleType], Watcher]] = [Census, CudaCalls, Fallbacks]
+    if os.environ.get("TORCHPULSE_OPS") == "1":
+        from torchpulse._recorder.watchers.ops import OpsWindow
+
+        kinds.append(OpsWindow)
+    _watchers[:] = [kind(torch) for kind in kinds]
+    for watcher in _watchers:
+        watcher.guarded(watcher.attach)
+
+
+def tick(step: int, memory_bytes: int) -> None:
+    """Called now and then on the training thread, at the end of a step."""
+    for watcher in _watchers:
+        if step == 0:
+            watcher.guarded(watcher.restart)
+        watcher.guarded(watcher.tick, step, memory_bytes)
+
+
+def finish() -> None:
+    """Write what is still unwritten, as the recording ends."""
+    for watcher in _watchers:
+        watcher.guarded(watcher.finish)
+
+
+def detach() -> None:
+    """Remove every hook."""
+    while _watchers:
+        _watchers.pop().switch_off()

@@ -1,0 +1,169 @@
+"""`run --ops`: times the layers and operators of a few early steps, and then leaves the run alone."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from torchpulse._guest import guard, notes, steps
+from torchpulse._recorder.watchers.watcher import Watcher
+
+_WARM_UP_STEPS = 5
+_WINDOW_STEPS = 4
+_MOST_ROWS = 2000
+_PEAK_SIZES = (256, 512, 1024, 2048, 4096)
+_LONG_PRODUCT_NS = 10_000_000  # the next size would take eight times as long
+
+
+def _best_ns(work: Callable[[], object], wait: Callable[[], None], repeats: int) -> int:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter_ns()
+        work()
+        wait()
+        times.append(time.perf_counter_ns() - start)
+    return min(times)
+
+
+class OpsWindow(Watcher):
+    def __init__(self, torch: ModuleType) -> None:
+        super().__init__(torch)
+        self._steps = 0
+        self._done = False
+        self._timer: Any = None
+        self._hooks: list[Any] = []
+        self._began_in_inference = False
+
+    def attach(self) -> None:
+        steps.on_step(self._on_step)
+        # A data worker that is forked in the window must not go on timing.
+        os.register_at_fork(after_in_child=self._leave_child_alone)
+
+    def restart(self) -> None:
+        # What was timed so far were micro-batches, or an evaluation ahead of the training.
+        self.detach()
+        self._steps, self._done = 0, self._timer is not None
+
+    def finish(self) -> None:
+        if self._done:
+            return
+        if self._timer is None or self._steps == _WARM_UP_STEPS:
+            self._give_up(f"the window opens after {_WARM_UP_STEPS} steps, and the run was over by then")
+        else:
+            self._close()
+
+    def detach(self) -> None:
+        self._done = True
+        while self._hooks:
+            self._hooks.pop().remove()
+        if self._timer is not None:
+            self._timer.timing = False
+            self._pop_timer()
+
+    def _leave_child_alone(self) -> None:
+        if self._timer is not None:
+            self.switch_off()
+
+    def _on_step(self) -> None:
+        if not self._done:
+            self.guarded(self._advance)
+        elif self._timer is not None:
+            self._pop_timer()
+
+    def _advance(self) -> None:
+        self._steps += 1
+        if self._steps == _WARM_UP_STEPS:
+            self._open()
+        elif self._steps == _WARM_UP_STEPS + _WINDOW_STEPS:
+            self._close()
+
+    def _obstacle(self) -> str | None:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        if dynamo and dynamo.counters["stats"]["unique_graphs"]:
+            return "torch.compile has fused the layers, and timing them would undo that; run with TORCHDYNAMO_DISABLE=1"
+        if self.torch._C._len_torch_dispatch_stack():
+            return "the script has a TorchDispatchMode of its own"
+        return None
+
+    def _give_up(self, problem: str) -> None:
+        self.detach()
+        notes.note("ops-end", problem=problem)
+
+    def _open(self) -> None:
+        if problem := self._obstacle():
+            self._give_up(problem)
+            return
+        notes.note("ops-start")
+        from torchpulse._recorder.watchers.op_timer import OpTimer
+
+        self._timer = OpTimer(self.guarded)
+        self._began_in_inference = self.torch.is_inference_mode_enabled()
+        self._timer.__enter__()
+        modules = self.torch.nn.modules.module
+        self._hooks = [
+            modules.register_module_forward_pre_hook(lambda module, _: self.guarded(self._enter_layer, module)),
+            modules.register_module_forward_hook(lambda *_: self.guarded(self._leave_layer), always_call=True),
+        ]
+
+    def _enter_layer(self, module: Any) -> None:
+        # Leaving inference mode forgets a dispatch mode that began inside it.
+        if self._began_in_inference and self.torch.is_inference_mode_enabled() and self._timer_is_alone():
+            self._timer.__exit__(None, None, None)
+            self._timer.__enter__()
+        self._timer.layers.enter(module)
+
+    def _leave_layer(self) -> None:
+        self._timer.layers.leave()
+
+    def _timer_is_alone(self) -> bool:
+        native = self.torch._C
+        return native._len_torch_dispatch_stack() == 1 and native._get_dispatch_stack_at(0) is self._timer
+
+    def _pop_timer(self) -> None:
+        # Leaving inference mode also restores what was there before it, so a mode from outside must end outside.
+        if self._timer_is_alone() and (self._began_in_inference or not self.torch.is_inference_mode_enabled()):
+            self._timer.__exit__(None, None, None)
+            self._timer = None
+
+    def _close(self) -> None:
+        timer = self._timer
+        self.detach()
+        for name, cost in timer.by_operator.items():
+            notes.note("ops-operator", name=name, **cost)
+        layers = sorted(timer.by_layer.items(), key=lambda row: -row[1]["time_ns"])
+        for (name, kind), cost in layers[:_MOST_ROWS]:
+            notes.note("ops-layer", name=name, **cost, **{"class": kind})
+        with guard.muted():
+            fields = self._calibrate(timer)
+        notes.note("ops-end", steps=self._steps - _WARM_UP_STEPS, flops=sum(timer.flops_by_place.values()), **fields)
+
+    def _calibrate(self, timer: Any) -> dict[str, Any]:
+        """What timing costs an operator with no work, and what the device can do at best. It draws no random number."""
+        from torchpulse._recorder.watchers.op_timer import wait_for
+
+        torch = self.torch
+        (device, dtype), _ = max(
+            timer.flops_by_place.items(), key=lambda row: row[1], default=((timer.device, None), 0)
+        )
+        one = torch.ones(1, device=device)
+        fields: dict[str, Any] = {"overhead_ns": _best_ns(one.neg, lambda: wait_for(device), 20)}
+        if dtype is None or not dtype.is_floating_point:
+            return fields
+        best = 0.0
+        for size in _PEAK_SIZES:
+            try:
+                matrix = torch.full((size, size), 1 / size, device=device, dtype=dtype)
+                result = torch.empty_like(matrix)
+                # With `out`, the script's autocast leaves the product alone.
+                time_ns = _best_ns(partial(torch.mm, matrix, matrix, out=result), lambda: wait_for(device), 3)
+            except RuntimeError:
+                break  # no room for it
+            best = max(best, 2e9 * size**3 / time_ns)
+            if time_ns > _LONG_PRODUCT_NS:
+                break
+        return {**fields, "peak_flops_per_s": best or None, "dtype": str(dtype).removeprefix("torch.")}

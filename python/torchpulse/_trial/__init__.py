@@ -1,0 +1,1 @@
+"""The plug-in that times one trial of `torchpulse tune`."""

@@ -1,0 +1,130 @@
+"""What a trial needs beyond the recorded run: every step's loss, and which settings could apply to the script."""
+
+import collections
+import linecache
+import math
+import re
+import sys
+import weakref
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from torchpulse._guest import patch, user_code
+from torchpulse._recipe import dataset_state, optimizers
+from torchpulse._recipe.loaders import Rehearsal
+
+_TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")
+
+
+def _mentions_training() -> bool:
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    files.append(getattr(sys.modules["__main__"].__loader__, "path", None))  # it loses its __file__ as it ends
+    own = (file for file in files if isinstance(file, str) and file.endswith(".py") and user_code.is_user_file(file))
+    return any(_TRAINING_CODE.search("".join(linecache.getlines(file))) for file in own)
+
+
+class Observer:
+    def __init__(self, awaits_training: bool) -> None:
+        self._awaits_training = awaits_training
+        self._has_optimizer = self._stepped = self._can_fuse = False
+        self._ran_backward = False
+        self._training = False  # the steps so far are those of a training loop
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The probe may skip a loss rather than wait for a Mac's GPU. These stay on the device until the trial ends.
+        self._losses: list[list[Any]] = [[]]
+        self._unscaled: Any = None
+        self._iterators: collections.deque[tuple[Any, Any]] = collections.deque(maxlen=16)
+        self._loader: Any = None
+        self._states: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
+        register_optimizer_step_pre_hook(self._before_optimizer_step)
+        patch.permanent.wrap(torch.autograd, "backward", self._backward)
+        patch.permanent.wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", self._scale)
+        patch.permanent.wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
+
+    def _create_optimizer(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        self._has_optimizer = True
+        original(*args, **kwargs)
+
+    def _before_optimizer_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if optimizer in self._optimizers:
+            return
+        self._optimizers.add(optimizer)
+        self._stepped = True
+        for group in optimizer.param_groups:
+            self._can_fuse |= optimizers.can_fuse(optimizer, group)
+
+    def _scale(self, original: Any, scaler: Any, outputs: Any) -> Any:
+        self._unscaled = outputs
+        return original(scaler, outputs)
+
+    def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        loss, self._unscaled = tensors if self._unscaled is None else self._unscaled, None
+        self._ran_backward = True
+        if isinstance(loss, torch.Tensor) and loss.numel() == 1:
+            self._losses[-1].append(loss.detach())
+        original(tensors, *args, **kwargs)
+
+    def _iterate(self, original: Any, loader: Any) -> Any:
+        if isinstance(loader.dataset, Rehearsal):
+            return original(loader)
+        if not self._training or self._loader in (None, loader):
+            self._states[loader] = dataset_state.snapshot(loader)
+        iterator = original(loader)
+        if not self._training or self._loader is None:
+            self._iterators.append((weakref.ref(iterator), loader))
+        return iterator
+
+    def end_step(self) -> int:
+        """The number of steps so far. A loop before training, such as a first evaluation, counts only until then."""
+        trains = self._stepped or (self._ran_backward and not self._has_optimizer)
+        if not trains and (self._has_optimizer or self._awaits_training):
+            return 0
+        if trains and not self._training:
+            self._training, self._loader = True, None
+            del self._losses[:-1]
+        self._losses.append([])
+        if self._loader is None and self._iterators:
+            reading = [loader for iterator, loader in self._iterators if getattr(iterator(), "_num_yielded", 0) > 0]
+            self._loader = reading[-1] if reading else self._iterators[-1][1]
+            if self._training:
+                self._iterators.clear()
+        return len(self._losses) - 1
+
+    def losses(self) -> list[float | str | None]:
+        """JSON has no word for a loss that is not finite."""
+        sums = [sum(float(loss) for loss in step) if step else None for step in self._losses[:-1]]
+        return [loss if loss is None or math.isfinite(loss) else "not finite" for loss in sums]
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "training_ahead": not self._training and _mentions_training(),
+            "can_fuse": self._can_fuse,
+            "threads": torch.get_num_threads(),
+            "cudnn_benchmark": torch.backends.cudnn.benchmark,
+            "loader": None if self._loader is None else self._loader_facts(self._loader),
+        }
+
+    def _loader_facts(self, loader: Any) -> dict[str, Any]:
+        iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+        hazard = dataset_state.hazard(loader) if iterable or loader.num_workers == 0 else None
+        changed = dataset_state.first_change(self._states.get(loader, {}), dataset_state.snapshot(loader))
+        if changed and not hazard and loader.num_workers == 0:
+            hazard = f"{changed} changes during an epoch, which workers would not see"
+        try:
+            batches = len(loader)
+        except TypeError:
+            batches = None
+        size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        return {
+            "workers": loader.num_workers,
+            "prefetch_factor": loader.prefetch_factor or 2,
+            "persistent": loader.persistent_workers,
+            "pinned": loader.pin_memory,
+            "batch_size": size if isinstance(size, int) else None,
+            "batches": batches,
+            "kind": dataset_state.kind(loader),
+            "hazard": hazard or "",
+        }

@@ -1,0 +1,75 @@
+#include "check/check.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "check/judge.h"
+#include "launch/reply.h"
+
+namespace torchpulse::check {
+namespace {
+
+constexpr const char* kMacPlugin = "torchpulse._check.plugin";
+
+Json problem_json(const Problem& problem) {
+  const auto& at = problem.location;
+  return {{"id", problem.id},
+          {"severity", problem.fails ? "error" : "warning"},
+          {"op", text_or_null(problem.op)},
+          {"location", at ? Json{{"file", at->file}, {"line", at->line}} : Json()},
+          {"detail", problem.detail},
+          {"advice", problem.advice},
+          {"arrives_in", text_or_null(problem.arrives_in)}};
+}
+
+}  // namespace
+
+bool CheckResult::ready() const {
+  return std::none_of(problems.begin(), problems.end(), [](const Problem& problem) { return problem.fails; });
+}
+
+void CheckResult::add(const Problem& problem) {
+  const auto same = std::find_if(problems.begin(), problems.end(), [&](const Problem& known) {
+    return known.id == problem.id && known.op == problem.op && line_key(known.location) == line_key(problem.location);
+  });
+  if (same == problems.end()) {
+    problems.push_back(problem);
+  } else if (problem.fails && !same->fails) {
+    *same = problem;
+  }
+}
+
+CheckResult check_for_mps(const CheckOptions& options) {
+  std::map<std::string, std::string> environment = {
+      {"CUDA_VISIBLE_DEVICES", ""},  // so that libraries choose as they would on a Mac
+      {"USE_HUB_KERNELS", "NO"},     // Transformers would download kernels for a GPU that is not there
+  };
+  const Trace trace = trace_script(options, kMacPlugin, environment);
+  const KernelTable kernels = KernelTable::of_installation(text_at(*trace.first("torch"), "torchgen"));
+  if (!may_choose_cuda_or_cpu(trace)) return judge_for_mps(trace, nullptr, kernels);
+  environment["TORCHPULSE_CHECK_ASSUME_CUDA"] = "1";
+  const Trace with_cuda = trace_script(options, kMacPlugin, environment);
+  return judge_for_mps(trace, &with_cuda, kernels);
+}
+
+CheckResult check_against_cpu(const CheckOptions& options) {
+  return judge_layers(trace_script(options, "torchpulse._check.against_cpu", {}));
+}
+
+Json check_json(const CheckResult& result) {
+  Json problems = Json::array();
+  for (const Problem& problem : result.problems) problems.push_back(problem_json(problem));
+  return {{"schema", 1},
+          {"ready", result.ready()},
+          {"complete", result.complete},
+          {"torch_version", result.torch_version},
+          {"device", result.device},
+          {"steps", result.steps},
+          {result.against_cpu ? "layers" : "operators", result.examined},
+          {"problems", problems},
+          {"notes", result.notes}};
+}
+
+}  // namespace torchpulse::check

@@ -1,0 +1,24 @@
+// Arguments that a kernel for MPS rejects.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/json_fwd.h"
+#include "knowledge/release.h"
+
+namespace torchpulse::check {
+
+struct KernelLimit {
+  std::string_view stems;  // of the operators, separated by spaces; empty for all
+  Release since;
+  std::optional<Release> lifted;
+  bool (*rejects)(const Json& arguments);
+  const char* what;
+  const char* remedy;
+};
+
+// `arguments` go by their names in the operator's schema, with "result" added. A tensor is {dtype, shape, layout}.
+const KernelLimit* broken_limit(std::string_view overload, const Json& arguments, Release installed);
+
+}  // namespace torchpulse::check

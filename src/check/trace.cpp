@@ -1,0 +1,167 @@
+#include "check/trace.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "knowledge/release.h"
+#include "launch/python.h"
+#include "launch/reply.h"
+#include "launch/sandbox.h"
+#include "launch/worker.h"
+
+namespace torchpulse::check {
+namespace {
+
+constexpr size_t kLargestFacts = 256 * kMiB;
+
+void run_to_end(const Command& command, int64_t timeout_ns, Trace& trace) {
+  Child child(command);
+  const int64_t deadline = now_ns() + timeout_ns;
+  while (!child.poll() && now_ns() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  trace.timed_out = !child.poll();
+  child.signal(SIGKILL);
+  trace.exit = child.wait();
+}
+
+std::string how_it_ended(const Trace& trace) {
+  if (const Json* error = trace.first("error")) return "failed with " + first_line(text_at(*error, "message"));
+  if (trace.timed_out) return "reached the time limit";
+  return describe_exit(trace.exit) + (trace.exit.ok() || trace.last_output.empty() ? "" : ": " + trace.last_output);
+}
+
+void require_recent_python(const std::string& program) {
+  if (!fs::path(program).filename().string().starts_with("python")) return;
+  const Captured said = capture({.words = {program, "--version"}}, 30 * kSecond);
+  const std::string version = first_line(said.out + said.err);
+  if (version.starts_with("Python ") && parse_release(version.substr(7)) < kOldestSupportedPython) {
+    throw Error(fmt::format("check needs Python {} or later, and this is {}; activate a newer environment",
+                            kOldestSupportedPython.text(), version));
+  }
+}
+
+void require_usable_torch(const Trace& trace) {
+  const Json* torch = trace.first("torch");
+  if (!torch && trace.timed_out) throw Error("the time limit came before PyTorch was imported; raise --timeout");
+  if (!torch) {
+    throw Error(
+        fmt::format("PyTorch was never imported, and the script {}; check that it runs, or try torchpulse doctor",
+                    how_it_ended(trace)));
+  }
+  const std::string version = text_at(*torch, "version");
+  if (parse_release(version) < kOldestSupportedTorch) {
+    throw Error(fmt::format("check needs PyTorch {} or later, and this is {}; upgrade it", kOldestSupportedTorch.text(),
+                            version));
+  }
+  if (!trace.first("attached")) {
+    throw Error(fmt::format("check cannot attach to PyTorch {}; --show-output shows why", version));
+  }
+}
+
+}  // namespace
+
+std::vector<const Json*> Trace::all(std::string_view kind) const {
+  std::vector<const Json*> found;
+  for (const Json& fact : facts) {
+    if (text_at(fact, "kind") == kind) found.push_back(&fact);
+  }
+  return found;
+}
+
+const Json* Trace::first(std::string_view kind) const {
+  const auto found = all(kind);
+  return found.empty() ? nullptr : found.front();
+}
+
+bool Trace::failed() const {
+  if (first("cut")) return false;
+  // The other processes of a job fail when we stop one.
+  if (first("stopped")) return first("error") && all("torch").size() == 1;
+  return first("error") || (!exit.ok() && !timed_out);
+}
+
+std::vector<Json> parse_facts(std::string_view text) {
+  std::vector<Json> facts;
+  for (size_t end = text.find('\n'); end != text.npos; end = text.find('\n')) {
+    facts.push_back(parse_json(text.substr(0, end), "a fact from the script's process"));
+    text.remove_prefix(end + 1);
+  }
+  return facts;
+}
+
+Trace trace_script(const CheckOptions& options, const std::string& plugin,
+                   const std::map<std::string, std::string>& environment) {
+  const Sandbox sandbox;
+  const fs::path facts = sandbox.scratch() / "check-facts", output = sandbox.scratch() / "check-output";
+  const Fd log(open(output.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600));
+
+  // Nothing is recorded: the probe's own calls into PyTorch would pass for the script's.
+  RecordOptions launch{.command = {.words = options.command, .environment = python_environment()}, .plugins = {plugin}};
+  sandbox.apply(launch);
+  Command& command = launch.command;
+  command.environment.insert(environment.begin(), environment.end());
+  command.environment["TORCHPULSE_PLUGINS"] = fmt::format("{}", fmt::join(launch.plugins, ","));
+  command.environment["TORCHPULSE_CHECK_FILE"] = facts.string();
+  // Compiled code would hide its operators and layers.
+  command.environment["TORCHDYNAMO_DISABLE"] = "1";
+  command.out = command.err = options.show_output ? STDERR_FILENO : log.get();
+
+  Trace trace;
+  run_to_end(command, options.timeout_ns, trace);
+  if (fs::exists(facts)) trace.facts = parse_facts(read_file(facts, kLargestFacts));
+  trace.last_output = last_line_of(output);
+  if (trace.facts.empty()) require_recent_python(options.command.at(0));
+  require_usable_torch(trace);
+  return trace;
+}
+
+std::optional<SourceLine> location_of(const Json& fact) {
+  if (!fact.contains("file")) return std::nullopt;
+  const fs::path file = text_at(fact, "file");
+  const fs::path relative = file.lexically_relative(fs::current_path());
+  const bool inside = !relative.empty() && *relative.begin() != "..";
+  return SourceLine{(inside ? relative : file).string(), fact.value("line", 0), text_at(fact, "source")};
+}
+
+std::tuple<bool, std::string, int> line_key(const std::optional<SourceLine>& location) {
+  return location ? std::tuple(false, location->file, location->line) : std::tuple(true, std::string(), 0);
+}
+
+void judge_ending(const Trace& trace, CheckResult& result) {
+  if (!trace.failed() && !trace.timed_out) {
+    if (!trace.first("error") && (trace.exit.ok() || trace.first("stopped"))) return;
+    result.notes.push_back(fmt::format("After its training was cut short, the script {}.", how_it_ended(trace)));
+    const Json* error = trace.first("error");
+    if (!error || trace.first("stopped")) return;
+    result.complete = false;
+    result.add({.id = "script-error",
+                .location = location_of(*error),
+                .detail = "The script raised an error here, after an epoch had been cut short, which may be the cause.",
+                .advice = "Later lines were not checked. To reach them, give the script so little data that an epoch "
+                          "has four batches or fewer."});
+    return;
+  }
+  result.complete = false;
+  if (trace.timed_out && result.examined > 0) {
+    result.notes.emplace_back("The time limit ended the script, so later lines were not checked; raise --timeout.");
+    return;
+  }
+  const Json* error = trace.first("error");
+  if (!error && result.examined == 0 && result.problems.empty()) {
+    throw Error(fmt::format("nothing was checked, as the script {}; {}", how_it_ended(trace),
+                            trace.timed_out ? "raise --timeout" : "--show-output shows all that it printed"));
+  }
+  result.add({.id = "script-error",
+              .fails = true,
+              .location = error ? location_of(*error) : std::nullopt,
+              .detail = fmt::format("The script {}", how_it_ended(trace)),
+              .advice = "Later lines were not checked. Mend this and check again; --show-output shows the traceback."});
+}
+
+}  // namespace torchpulse::check
