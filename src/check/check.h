@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/json_fwd.h"
+#include "launch/protection.h"
 
 namespace torchpulse::check {
 
@@ -43,6 +44,7 @@ struct CheckResult {
 
 struct CheckOptions {
   std::vector<std::string> command;  // from user_command()
+  Protection protection;
   int64_t timeout_ns = 300 * kSecond;
   bool show_output = false;
 };

@@ -1,9 +1,9 @@
 #include "check/trace.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <thread>
 
@@ -11,7 +11,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "knowledge/release.h"
-#include "launch/python.h"
+#include "launch/launch.h"
+#include "launch/obstacle.h"
 #include "launch/reply.h"
 #include "launch/sandbox.h"
 #include "launch/worker.h"
@@ -21,13 +22,26 @@ namespace {
 
 constexpr size_t kLargestFacts = 256 * kMiB;
 
-void run_to_end(const Command& command, int64_t timeout_ns, Trace& trace) {
+// Passes on what has been added to the log, if one is open.
+void show_new_output(const Fd& log) {
+  std::array<char, 16384> buffer;
+  for (ssize_t count = 0; log && (count = read(log.get(), buffer.data(), buffer.size())) > 0;) {
+    write_all(STDERR_FILENO, {buffer.data(), static_cast<size_t>(count)});
+    if (static_cast<size_t>(count) < buffer.size()) break;
+  }
+}
+
+void run_to_end(const Command& command, int64_t timeout_ns, const Fd& shown, Trace& trace) {
   Child child(command);
   const int64_t deadline = now_ns() + timeout_ns;
-  while (!child.poll() && now_ns() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  while (!child.poll() && now_ns() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    show_new_output(shown);
+  }
   trace.timed_out = !child.poll();
   child.signal(SIGKILL);
   trace.exit = child.wait();
+  show_new_output(shown);
 }
 
 std::string how_it_ended(const Trace& trace) {
@@ -46,9 +60,14 @@ void require_recent_python(const std::string& program) {
   }
 }
 
-void require_usable_torch(const Trace& trace) {
+void require_usable_torch(const Trace& trace, bool attached) {
   const Json* torch = trace.first("torch");
   if (!torch && trace.timed_out) throw Error("the time limit came before PyTorch was imported; raise --timeout");
+  if (!torch && trace.obstacle) throw Error(protection_failure_text("it " + how_it_ended(trace), *trace.obstacle));
+  if (!torch && !attached) {
+    throw Error(fmt::format("the command started no Python that could be checked, and {}; {}", how_it_ended(trace),
+                            kNotAttachedAdvice));
+  }
   if (!torch) {
     throw Error(
         fmt::format("PyTorch was never imported, and the script {}; check that it runs, or try torchpulse doctor",
@@ -97,27 +116,28 @@ std::vector<Json> parse_facts(std::string_view text) {
 
 Trace trace_script(const CheckOptions& options, const std::string& plugin,
                    const std::map<std::string, std::string>& environment) {
-  const Sandbox sandbox;
-  const fs::path facts = sandbox.scratch() / "check-facts", output = sandbox.scratch() / "check-output";
+  const Sandbox sandbox(options.protection);
+  const fs::path facts = sandbox.results() / "check-facts", output = sandbox.results() / "check-output";
   const Fd log(open(output.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600));
 
   // Nothing is recorded: the probe's own calls into PyTorch would pass for the script's.
-  RecordOptions launch{.command = {.words = options.command, .environment = python_environment()}, .plugins = {plugin}};
-  sandbox.apply(launch);
-  Command& command = launch.command;
-  command.environment.insert(environment.begin(), environment.end());
-  command.environment["TORCHPULSE_PLUGINS"] = fmt::format("{}", fmt::join(launch.plugins, ","));
-  command.environment["TORCHPULSE_CHECK_FILE"] = facts.string();
+  Launch launch{.command = {.words = options.command, .environment = environment, .out = log.get(), .err = log.get()},
+                .plugins = {plugin},
+                .sandbox = &sandbox};
+  launch.command.environment["TORCHPULSE_CHECK_FILE"] = facts.string();
   // Compiled code would hide its operators and layers.
-  command.environment["TORCHDYNAMO_DISABLE"] = "1";
-  command.out = command.err = options.show_output ? STDERR_FILENO : log.get();
+  launch.command.environment["TORCHDYNAMO_DISABLE"] = "1";
+  if (options.show_output) launch.command.environment["PYTHONUNBUFFERED"] = "1";
 
   Trace trace;
-  run_to_end(command, options.timeout_ns, trace);
+  const Fd shown(options.show_output ? open(output.c_str(), O_RDONLY) : -1);
+  run_to_end(prepare(launch), options.timeout_ns, shown, trace);
+  sandbox.require_started();
   if (fs::exists(facts)) trace.facts = parse_facts(read_file(facts, kLargestFacts));
   trace.last_output = last_line_of(output);
+  if (trace.failed()) trace.obstacle = sandbox.obstacle(end_of_log(output));
   if (trace.facts.empty()) require_recent_python(options.command.at(0));
-  require_usable_torch(trace);
+  require_usable_torch(trace, sandbox.attached());
   return trace;
 }
 
@@ -134,6 +154,14 @@ std::tuple<bool, std::string, int> line_key(const std::optional<SourceLine>& loc
 }
 
 void judge_ending(const Trace& trace, CheckResult& result) {
+  if (trace.obstacle) {
+    const std::string text = protection_failure_text("it " + how_it_ended(trace), *trace.obstacle);
+    // With neither a step nor a failure to show, a verdict would call an unchecked script ready.
+    if (result.steps == 0 && result.ready()) throw Error("the check could not finish, as " + text);
+    result.complete = false;
+    result.notes.push_back(fmt::format("Later lines were not checked, as {}.", text));
+    return;
+  }
   if (!trace.failed() && !trace.timed_out) {
     if (!trace.first("error") && (trace.exit.ok() || trace.first("stopped"))) return;
     result.notes.push_back(fmt::format("After its training was cut short, the script {}.", how_it_ended(trace)));

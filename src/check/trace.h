@@ -16,6 +16,7 @@ struct Trace {
   Exit exit{.code = 0};
   bool timed_out = false;
   std::string last_output;
+  std::optional<std::string> obstacle;  // how the protection of the user's files made it fail, if it did
 
   std::vector<const Json*> all(std::string_view kind) const;
   const Json* first(std::string_view kind) const;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/json.h"
+#include "cli/file_guard.h"
 #include "cli/verbs.h"
 #include "launch/python.h"
 #include "present/terminal/screens.h"
@@ -23,11 +24,22 @@ int check_verb(Arguments& arguments) {
 
   options.command = user_command(words);
   if (timeout_s) options.timeout_ns = static_cast<int64_t>(*timeout_s * kSecond);
-  if (Terminal::of(STDERR_FILENO).interactive)
-    fmt::print(stderr, "Running a few steps; your files stay as they are...\n");
+  FileGuard guard;
+  options.protection = guard.protection();
+  if (Terminal::of(STDERR_FILENO).interactive) {
+    guard.announce();
+    fmt::print(stderr, "Running a few steps...\n");
+  }
+  guard.start();
   const auto result = against_cpu ? check::check_against_cpu(options) : check::check_for_mps(options);
-  fmt::print("{}", json ? dump_json(check::check_json(result)) + '\n'
-                        : check::check_screen(result, Terminal::of(STDOUT_FILENO)));
+  Json document = check::check_json(result);
+  document["protection"] = guard.finish();
+  if (json) {
+    fmt::print("{}\n", dump_json(document));
+  } else {
+    guard.announce();
+    fmt::print("{}", check::check_screen(result, Terminal::of(STDOUT_FILENO)));
+  }
   return result.ready() ? 0 : 1;
 }
 

@@ -18,7 +18,7 @@ struct Verb {
   bool listed = true;
 };
 
-constexpr std::array<Verb, 13> kVerbs = {{
+constexpr std::array<Verb, 14> kVerbs = {{
     {"run", run_verb, "Run a training script, and see where its time and memory go"},
     {"report", report_verb, "Show a run, also while it is running"},
     {"runs", runs_verb, "List the recorded runs"},
@@ -31,6 +31,7 @@ constexpr std::array<Verb, 13> kVerbs = {{
     {"doctor", doctor_verb, "Check that this machine is ready to train"},
     {"bench", bench_verb, "Measure how fast this machine is"},
     {"attach", attach_verb, "The recorder behind torchpulse.record()", false},
+    {"confine", confine_verb, "Protects the user's files, and then becomes a trial's command", false},
     {"sensor-process", sensor_process_verb, "Reads private sensor interfaces for another verb", false},
 }};
 

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/file_guard.h"
 #include "cli/verbs.h"
 #include "launch/python.h"
 #include "present/html/html.h"
@@ -141,7 +142,7 @@ class TuneProgress {
   std::string purpose_;
 };
 
-tune::Result run_search(const TuneRequest& request, tune::SearchOptions options,
+tune::Result run_search(const TuneRequest& request, tune::SearchOptions options, const Protection& protection,
                         const std::vector<std::string>& command, const fs::path& logs) {
   constexpr double kBatchShareOfBudget = 0.45;
   TuneProgress progress(*request.budget_s);
@@ -151,7 +152,7 @@ tune::Result run_search(const TuneRequest& request, tune::SearchOptions options,
     std::string name =
         fmt::format("{:02}-{}.log", ++processes, settings.empty() ? "baseline" : settings.substr(0, 200));
     std::erase(name, ' ');
-    return tune::run_script(command, recipe, plan, logs / name, [&](const Progress& now) {
+    return tune::run_script(command, protection, recipe, plan, logs / name, [&](const Progress& now) {
       progress.update(now);
       return !tune_interrupted;
     });
@@ -181,12 +182,14 @@ void show_scripts_output(const std::string& output) {
   }
 }
 
-void write_tune_result(const TuneRequest& request, tune::Result result, const fs::path& folder) {
+void write_tune_result(const TuneRequest& request, tune::Result result, const Json& protection,
+                       const fs::path& folder) {
   const fs::path recipe_file = folder / "recipe.json";
   result.recipe.speedup = result.total_gain().factor;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
-  const Json json = tune::result_json(result, request.words, recipe_file);
+  Json json = tune::result_json(result, request.words, recipe_file);
+  json["protection"] = protection;
   write_file(folder / "tune.json", dump_json(json) + '\n');
 
   std::vector<std::string> use = {"torchpulse", "run", "--recipe", recipe_file.string()};
@@ -208,9 +211,13 @@ int tune_verb(Arguments& arguments) {
   const fs::path folder = make_tune_folder(request);
   // Better to find a bad path now than after the search.
   if (!request.html.empty()) const AtomicFile trial_of_the_path(request.html);
+  FileGuard guard;
+  guard.announce();
+  guard.start({folder / "trial-logs"});
   stop_tuning_on_signals();
   try {
-    write_tune_result(request, run_search(request, options, command, folder / "trial-logs"), folder);
+    const tune::Result result = run_search(request, options, guard.protection(), command, folder / "trial-logs");
+    write_tune_result(request, result, guard.finish(), folder);
   } catch (const tune::BaselineError& error) {
     show_scripts_output(error.output);
     throw;

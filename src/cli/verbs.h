@@ -17,6 +17,7 @@ int check_verb(Arguments& arguments);
 int doctor_verb(Arguments& arguments);
 int bench_verb(Arguments& arguments);
 int attach_verb(Arguments& arguments);
+int confine_verb(Arguments& arguments);
 int sensor_process_verb(Arguments& arguments);
 
 }  // namespace torchpulse

@@ -61,8 +61,10 @@ fs::path package_folder() {
                           own_prefix().string()));
 }
 
+fs::path boot_folder() { return package_folder() / "_boot"; }
+
 std::map<std::string, std::string> python_environment() {
-  std::string path = (package_folder() / "_boot").string();
+  std::string path = boot_folder().string();
   if (const auto users = environment_variable("PYTHONPATH")) path += ':' + *users;
   return {{"PYTHONPATH", path}};
 }

@@ -12,6 +12,9 @@ fs::path find_python();
 // The folder of the torchpulse package that belongs to this program. Throws Error.
 fs::path package_folder();
 
+// Holds the sitecustomize.py that loads the package and starts its plug-ins.
+fs::path boot_folder();
+
 // What makes a Python process able to `import torchpulse`, wherever that is installed.
 std::map<std::string, std::string> python_environment();
 

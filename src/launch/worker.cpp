@@ -79,11 +79,16 @@ std::string describe_exit(const Exit& exit) {
   return exit.code ? fmt::format("exited with status {}", *exit.code) : "ended";
 }
 
-std::string last_line_of(const fs::path& log) {
+std::string end_of_log(const fs::path& log) {
   const Fd file(open(log.c_str(), O_RDONLY));
-  std::string tail(4 * kKiB, '\0');
+  std::string tail(16 * kKiB, '\0');
   const off_t from = std::max<off_t>(0, lseek(file.get(), 0, SEEK_END) - static_cast<off_t>(tail.size()));
   tail.resize(static_cast<size_t>(std::max<ssize_t>(0, pread(file.get(), tail.data(), tail.size(), from))));
+  return tail;
+}
+
+std::string last_line_of(const fs::path& log) {
+  std::string tail = end_of_log(log);
   tail.erase(tail.find_last_not_of(" \t\r\n") + 1);
   return first_line(tail.substr(tail.find_last_of("\r\n") + 1));
 }

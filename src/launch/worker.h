@@ -44,6 +44,9 @@ class Worker {
 // "was killed by SIGSEGV", "exited with status 1".
 std::string describe_exit(const Exit& exit);
 
+// Its last 16 KiB.
+std::string end_of_log(const fs::path& log);
+
 // The last line of the file that is not blank; empty if there is none.
 std::string last_line_of(const fs::path& log);
 

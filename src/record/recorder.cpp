@@ -1,10 +1,6 @@
 #include "record/recorder.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "base/error.h"
-#include "launch/python.h"
 #include "launch/signal_relay.h"
 #include "record/run_info.h"
 #include "record/session.h"
@@ -12,22 +8,12 @@
 namespace torchpulse {
 namespace {
 
-// As in _launch/startup.py.
-constexpr int kNoTorchStatus = 93;
-
-bool is_python_with_script(const std::vector<std::string>& words) {
-  return words.size() > 1 && fs::path(words[0]).filename().string().starts_with("python") && words[1].ends_with(".py");
-}
-
-Command probed_command(const RecordOptions& options) {
-  Command command = options.command;
-  auto& environment = command.environment;
-  environment.merge(python_environment());
-  environment["TORCHPULSE_RUN_FOLDER"] = fs::absolute(options.folder);
-  environment["TORCHPULSE_GPU_TIMING"] = options.gpu_timing;
-  environment["TORCHPULSE_PLUGINS"] = fmt::format("{}", fmt::join(options.plugins, ","));
-  if (is_python_with_script(command.words)) environment["TORCHPULSE_NEEDS_TORCH"] = command.words[1];
-  return command;
+Launch probed_launch(const RecordOptions& options) {
+  Launch launch{
+      .command = options.command, .plugins = options.plugins, .sandbox = options.sandbox, .needs_torch = true};
+  launch.command.environment["TORCHPULSE_RUN_FOLDER"] = fs::absolute(options.folder);
+  launch.command.environment["TORCHPULSE_GPU_TIMING"] = options.gpu_timing;
+  return launch;
 }
 
 bool wants_to_go_on(const RecordOptions& options, Session& session) {
@@ -41,7 +27,8 @@ bool wants_to_go_on(const RecordOptions& options, Session& session) {
 }  // namespace
 
 Exit record(const RecordOptions& options) {
-  Command command = probed_command(options);
+  const Launch launch = probed_launch(options);
+  Command command = prepare(launch);
   const ChildWatch watch;
   std::optional<SignalRelay> relay;
   if (options.relay_signals) relay.emplace();
@@ -70,10 +57,10 @@ Exit record(const RecordOptions& options) {
   const Exit exit = child->wait();
   session.notice_survivors();
   session.finish(exit);
-  if (exit.code == kNoTorchStatus && !session.has_probe() && is_python_with_script(command.words)) {
+  const auto missing_torch = explain_missing_torch(launch, exit);
+  if (missing_torch && !session.has_probe()) {
     session.discard();
-    throw Error(fmt::format("{} has no PyTorch; activate the environment that has it, or run: {} -m pip install torch",
-                            command.words[0], command.words[0]));
+    throw Error(*missing_torch);
   }
   return exit;
 }

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/process.h"
+#include "launch/launch.h"
 #include "store/run.h"
 
 namespace torchpulse {
@@ -22,9 +22,8 @@ struct RecordOptions {
   std::string name;
   std::string gpu_timing = "auto";
   std::map<std::string, std::string> settings;  // stored as RunInfo::settings
-  // Modules, such as "torchpulse._trial.plugin", whose attach(torch) runs in every Python process of the command as
-  // soon as that has imported torch. Their start(), if they have one, runs before the script's first line.
-  std::vector<std::string> plugins;
+  std::vector<std::string> plugins;             // as in Launch
+  const Sandbox* sandbox = nullptr;
   // Stand in for the command: pass on the signals that are sent to us. Off, the caller's own handlers stay.
   bool relay_signals = false;
   // Called after each write, about twice a second. False kills the command.

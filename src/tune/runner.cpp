@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
+#include "launch/obstacle.h"
 #include "launch/sandbox.h"
 #include "store/reader.h"
 #include "tune/failure.h"
@@ -151,13 +152,27 @@ void describe_failure(const Exit& exit, const Run& run, Measurement& measurement
   if (measurement.detail.empty()) measurement.detail = fmt::format("exit status {}", exit.code.value_or(-1));
 }
 
-Measurement measure_in_sandbox(RecordOptions options, const Plan& plan, const Fd& log) {
-  const Sandbox sandbox;
+// Neither a failure that the protection caused nor a run that we could not see is the script's fault.
+void describe_obstacle(const Sandbox& sandbox, Measurement& measurement) {
+  const auto obstacle = measurement.outcome == Outcome::failed ? sandbox.obstacle(measurement.output) : std::nullopt;
+  if (obstacle) {
+    measurement.detail = protection_failure_text(measurement.detail, *obstacle);
+  } else if (measurement.ok() && !sandbox.attached()) {
+    measurement.outcome = Outcome::failed;
+    measurement.detail = fmt::format("the command started no Python that could be measured; {}", kNotAttachedAdvice);
+  } else {
+    return;
+  }
+  measurement.obstructed = true;
+}
+
+Measurement measure_in_sandbox(RecordOptions options, const Protection& protection, const Plan& plan, const Fd& log) {
+  const Sandbox sandbox(protection);
   const TemporaryFolder folder;
-  const fs::path result_file = sandbox.scratch() / "trial.json";
+  const fs::path result_file = sandbox.results() / "trial.json";
   options.folder = folder.path() / "run";
   use_plan(plan, result_file, options);
-  sandbox.apply(options);
+  options.sandbox = &sandbox;
 
   std::optional<Outcome> cut;
   options.on_progress = [&, go_on = options.on_progress, start = now_ns()](const Progress& progress) {
@@ -166,6 +181,7 @@ Measurement measure_in_sandbox(RecordOptions options, const Plan& plan, const Fd
     return !cut;
   };
   const Exit exit = record(options);
+  sandbox.require_started();
   if (cut) return {.outcome = *cut, .output = end_of_file(log)};
 
   const auto text = try_read_file(result_file, 64 * kMiB);
@@ -179,13 +195,14 @@ Measurement measure_in_sandbox(RecordOptions options, const Plan& plan, const Fd
   if (!result.is_object()) measurement.script_ended = true;
   if (measurement.script_ended) measurement.output = end_of_file(log);
   if (measurement.script_ended && !exit.ok()) describe_failure(exit, run, measurement);
+  describe_obstacle(sandbox, measurement);
   return measurement;
 }
 
 }  // namespace
 
-Measurement run_script(const std::vector<std::string>& command, const Recipe& recipe, const Plan& plan,
-                       const fs::path& log, const std::function<bool(const Progress&)>& go_on) {
+Measurement run_script(const std::vector<std::string>& command, const Protection& protection, const Recipe& recipe,
+                       const Plan& plan, const fs::path& log, const std::function<bool(const Progress&)>& go_on) {
   const int64_t start = now_ns();
   const Fd output(open(log.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_APPEND, 0666));
   if (!output) throw Error(fmt::format("cannot write {}: {}; choose another --out", log.string(), strerror(errno)));
@@ -195,7 +212,7 @@ Measurement run_script(const std::vector<std::string>& command, const Recipe& re
                         .gpu_timing = "sensors",
                         .on_progress = go_on};
   use_recipe(recipe, options);
-  Measurement measurement = measure_in_sandbox(options, plan, output);
+  Measurement measurement = measure_in_sandbox(options, protection, plan, output);
   measurement.process_s = seconds_since(start);
   return measurement;
 }

@@ -38,11 +38,8 @@ std::string name_of(const Trial& trial) {
                                  : "let it train for longer";
         throw BaselineError(fmt::format("the script cannot be tuned: {}; {}", run.detail, remedy), run.output);
       }
-      const bool denied = run.detail.find("Permission denied") != std::string::npos;
-      throw BaselineError(
-          fmt::format("the script fails by itself, with no setting changed: {}{}", run.detail,
-                      denied ? " (in a trial, native code and other programs may not write files)" : ""),
-          run.output);
+      if (run.obstructed) throw BaselineError(run.detail, run.output);
+      throw BaselineError("the script fails by itself, with no setting changed: " + run.detail, run.output);
   }
 }
 

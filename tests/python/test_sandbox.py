@@ -1,13 +1,10 @@
 """A script must see the same under the file protection as without it, and leave the user's files as they were."""
 
-import os
 import shutil
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
-from conftest import EXECUTABLE, ROOT, Project
+from conftest import PYTHON, Project
+from trials import LEVELS, REFUSING, WITHOUT_CHECK, contents, in_trial
 
 PLAIN_PYTHON = """
     import glob, gzip, importlib.machinery, io, logging, os, runpy, shutil, sqlite3, subprocess, sys, tarfile, tempfile
@@ -82,7 +79,7 @@ LIBRARIES = """
     from torch.utils.tensorboard import SummaryWriter
     import os, tokenizers, wandb
 
-    print(wandb.init(mode="online"), os.environ["TMPDIR"].endswith("sandbox/t"))
+    print(wandb.init(mode="online"), os.environ["TMPDIR"].endswith("/t"))
     tokenizers.Tokenizer(tokenizers.models.BPE()).save("second.txt")
     tokenizers.Tokenizer.from_file("second.txt")
     torch.save(torch.ones(2), "out/model.pt")
@@ -98,13 +95,6 @@ LIBRARIES = """
 """
 
 
-def contents(folder):
-    return {
-        path: (path.lstat().st_mode, path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
-        for path in folder.rglob("*")
-    }
-
-
 @pytest.fixture
 def work(tmp_path):
     project = Project(tmp_path / "work")
@@ -117,40 +107,20 @@ def work(tmp_path):
     return project
 
 
-@pytest.fixture
-def protection(request):
-    """The environment that src/record/sandbox.cpp makes. Sockets below it need a short path."""
-    root = Path(tempfile.mkdtemp(dir="/tmp"), "sandbox")
-    request.addfinalizer(lambda: shutil.rmtree(root.parent))
-    (root / "t").mkdir(parents=True)
-    for name in ("cp", "ln", "mkdir", "mv", "rm"):
-        script = f'#!/bin/sh\nexec {sys.executable} -m torchpulse._sandbox.file_commands {name} "$@"\n'
-        Project(root).write(f"bin/{name}", script).chmod(0o700)
-    built = os.path.join(os.path.dirname(EXECUTABLE), "../python/torchpulse/_boot")
-    return {
-        "PYTHONPATH": built if os.path.isdir(built) else str(ROOT / "python/torchpulse/_boot"),
-        "TORCHPULSE_PLUGINS": "torchpulse._sandbox",
-        "TORCHPULSE_SANDBOX": str(root),
-        "TORCHPULSE_SANDBOX_SCRATCH": str(root / "t"),
-        "PATH": f"{root}/bin:{os.environ['PATH']}",
-    }
-
-
-# On a Mac there is no Landlock to stop what the overlay misses, so the overlay must hold by itself.
-@pytest.mark.parametrize("kernel", [{}, {"TORCHPULSE_SANDBOX_LOCKED": "1"}], ids=["landlock", "overlay alone"])
-def test_script_sees_its_own_changes_and_the_user_sees_none(work, protection, tmp_path, kernel):
+@pytest.mark.parametrize("level", LEVELS)
+def test_script_sees_its_own_changes_and_the_user_sees_none(work, tmp_path, level):
     script = Project(tmp_path).write("script.py", PLAIN_PYTHON)
     plain = Project(shutil.copytree(work.folder, tmp_path / "plain", symlinks=True))
     before = contents(work.folder)
-    assert work.python(script, env=protection | kernel).stdout == plain.python(script).stdout
+    assert in_trial(level, work, PYTHON, script) == plain.python(script).stdout.splitlines()
     assert contents(work.folder) == before
 
 
-def test_libraries_that_write_from_native_code(work, protection):
+def test_libraries_that_write_from_native_code(work):
     work.write("script.py", LIBRARIES)
     work.write("wandb.py", "def init(mode): return mode")
     before = contents(work.folder)
-    assert work.python("script.py", env=protection).stdout.splitlines() == [
+    assert in_trial(REFUSING, work, *WITHOUT_CHECK, "script.py") == [
         "disabled True",
         "tensor([1., 1.]) tensor([1., 1.])",
         "{'w': tensor([1., 1., 1.])}",
@@ -160,13 +130,10 @@ def test_libraries_that_write_from_native_code(work, protection):
     assert contents(work.folder) == before
 
 
-def test_kernel_refuses_what_the_overlay_cannot_see(work, protection):
+def test_kernel_refuses_what_the_overlay_cannot_see(work):
     before = contents(work.folder)
-    code = "import os; 'TORCHPULSE_SANDBOX_LOCKED' in os.environ and print(os.system('echo lost > log.txt') != 0)"
-    refused = work.python("-c", code, env=protection).stdout
-    if not refused:
-        pytest.skip("this system has no Landlock")
-    assert refused == "True\n"
+    code = "import os; print(os.system('exec 2> /dev/null; echo lost > log.txt') != 0)"
+    assert in_trial(REFUSING, work, PYTHON, "-c", code) == ["True"]
     assert contents(work.folder) == before
 
 

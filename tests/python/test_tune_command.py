@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from test_sandbox import contents
+from trials import contents
 
 # The first two scripts do without an optimizer, which doubles the time that a process takes to start.
 SLEEPING_LOADER = """

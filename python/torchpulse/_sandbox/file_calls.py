@@ -1,47 +1,24 @@
 """Sends Python's own file calls through the overlay. shutil, pathlib and most libraries are built on them."""
 
-import builtins
 import errno
-import functools
 import io
 import os
 import posix
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torchpulse._guest import patch
+from torchpulse._sandbox import real_files
 from torchpulse._sandbox.overlay import Overlay, fail
+from torchpulse._sandbox.stand_ins import real_open, replace_everywhere
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "lstat", "access", "readlink", "chdir", "statvfs", "getxattr", "listxattr")
-_CHANGERS = ("chmod", "lchmod", "chown", "lchown", "chflags", "utime", "truncate", "setxattr", "removexattr")
+_CHANGERS = ("chmod", "lchmod", "chown", "lchown", "chflags", "lchflags", "utime", "setxattr", "removexattr")
+_MARKED = ("chmod", "chown", "utime")
 _CREATORS = ("mkdir", "mkfifo", "mknod")
-_NOT_FOLLOWING = ("lstat", "readlink", "lchmod", "lchown")
-# The real calls live in the first two, and the import system keeps its own.
-_LEFT_ALONE = ("posix", "_io", "_frozen_importlib", "importlib._bootstrap", "torchpulse._sandbox")
-
-_real_open = builtins.open
-
-
-class _StandIn:
-    """Like the built-in that it replaces, and unlike a function, it does not become a method when a class holds it."""
-
-    def __init__(self, original: Any, call: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self._call, self._name = call, original.__name__
-        self.__module__ = "builtins" if original is _real_open else "os"
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._call(*args, **kwargs)
-        except OSError as error:
-            if error.filename is not None and args and isinstance(args[0], (str, bytes, os.PathLike)):
-                error.filename = os.fspath(args[0])
-            raise
-
-    def __reduce__(self) -> str:
-        return self._name
+_NOT_FOLLOWING = ("lstat", "readlink", "lchmod", "lchown", "lchflags")
 
 
 class _Entry:
@@ -117,7 +94,7 @@ class _Calls:
         # With an opener, the file object keeps the name that the script gave. One of the script's calls os.open.
         if len(args) < 7 and kwargs.get("opener") is None:
             kwargs["opener"] = self._opener
-        return _real_open(file, *args, **kwargs)
+        return real_open(file, *args, **kwargs)
 
     def getcwd(self) -> str:
         return self.overlay.seen_as(posix.getcwd())
@@ -167,8 +144,26 @@ class _Calls:
         target = overlay.vacant(overlay.resolve(dst, options.get("dst_dir_fd"), follow=False))
         posix.link(overlay.writable(overlay.resolve(src, options.get("src_dir_fd"))), target)
 
+    def truncate(self, path: Any, length: int) -> None:
+        handle = os.dup(path) if isinstance(path, int) else self.open(path, os.O_WRONLY)
+        try:
+            os.ftruncate(handle, length)
+        finally:
+            os.close(handle)
+
+    def fchmod(self, fd: int, mode: int) -> None:
+        os.chmod(fd, mode)
+
+    def fchown(self, fd: int, uid: int, gid: int) -> None:
+        os.chown(fd, uid, gid)
+
     remove = unlink
     replace = rename
+
+
+def _is_named_file(descriptor: int) -> bool:
+    status = os.fstat(descriptor)
+    return status.st_nlink > 0 and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
 
 
 def _with_real_path(overlay: Overlay, name: str, real_path: Callable[[str], str]) -> Callable[..., Any]:
@@ -176,7 +171,8 @@ def _with_real_path(overlay: Overlay, name: str, real_path: Callable[[str], str]
     follows = name not in (*_NOT_FOLLOWING, *_CREATORS)
 
     def call(path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
-        if isinstance(path, int):
+        # A descriptor that is open for reading is the user's own file, and its attributes could be changed through it.
+        if isinstance(path, int) and not (name in _CHANGERS and _is_named_file(path)):
             return original(path, *args, **kwargs)
         try:
             real = real_path(overlay.resolve(path, dir_fd, follows and kwargs.get("follow_symlinks", True)))
@@ -184,6 +180,8 @@ def _with_real_path(overlay: Overlay, name: str, real_path: Callable[[str], str]
             if name == "access":
                 return False
             raise
+        if name in _MARKED and not real.startswith(("/proc/", "/dev/fd/")):
+            kwargs |= real_files.REDIRECTED
         return original(os.fsencode(real) if isinstance(path, bytes) else real, *args, **kwargs)
 
     return call
@@ -200,20 +198,7 @@ def _redirect_file_io(calls: _Calls) -> None:
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
             super().__init__(file, mode, closefd, opener or calls._opener)
 
-    io.FileIO = FileIO  # type: ignore[misc]
-
-
-def _replace_everywhere(stand_ins: dict[int, _StandIn]) -> None:
-    """Modules that are loaded already hold the real calls, some under other names and some in a class."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith(_LEFT_ALONE):
-            continue
-        values = list(getattr(module, "__dict__", {}).values())
-        for owner in (module, *(value for value in values if isinstance(value, type) and value.__module__ == name)):
-            for attribute, value in list(getattr(owner, "__dict__", {}).items()):
-                stand_in = stand_ins.get(id(value.__func__ if isinstance(value, staticmethod) else value))
-                if stand_in is not None:
-                    setattr(owner, attribute, stand_in)
+    patch.permanent.set(io, "FileIO", FileIO)
 
 
 def redirect(overlay: Overlay) -> None:
@@ -221,9 +206,6 @@ def redirect(overlay: Overlay) -> None:
     by_name = {name: getattr(calls, name) for name in vars(_Calls) if hasattr(posix, name) and name[0] != "_"}
     for names, real_path in ((_READERS, overlay.locate), (_CHANGERS, overlay.writable), (_CREATORS, overlay.vacant)):
         by_name |= {name: _with_real_path(overlay, name, real_path) for name in names if hasattr(posix, name)}
-    originals = {getattr(posix, name): call for name, call in by_name.items()} | {_real_open: calls.builtin_open}
-    stand_ins = {id(original): _StandIn(original, call) for original, call in originals.items()}
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-        able.update([stand_ins[id(call)] for call in able if id(call) in stand_ins])
-    _replace_everywhere(stand_ins)
+    originals = {getattr(posix, name): call for name, call in by_name.items()}
+    replace_everywhere(originals | {real_open: calls.builtin_open})
     _redirect_file_io(calls)

@@ -1,11 +1,21 @@
-"""rm, mv, cp, ln, mkdir, rmdir and touch for a trial that calls them through the shell. They see the overlay."""
+"""rm, mv, cp, ln, mkdir, rmdir, tee and touch for a trial that calls them through the shell. They see the overlay."""
 
+import contextlib
 import os
 import shutil
 import sys
 from pathlib import Path
 
-_LONG_OPTIONS = {"--recursive": "r", "--archive": "r", "--force": "f", "--parents": "p", "--symbolic": "s"}
+from torchpulse._sandbox import redirect_file_calls
+
+_LONG_OPTIONS = {
+    "--append": "a",
+    "--recursive": "r",
+    "--archive": "r",
+    "--force": "f",
+    "--parents": "p",
+    "--symbolic": "s",
+}
 
 
 def _remove(path: Path, options: str) -> None:
@@ -35,7 +45,19 @@ def _link(source: str, target: str, options: str) -> None:
     (os.symlink if "s" in options else os.link)(source, target)
 
 
+def _tee(paths: list[str], options: str) -> None:
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(path, "ab" if "a" in options else "wb")) for path in paths]
+        while chunk := os.read(0, 1 << 16):
+            for file in (sys.stdout.buffer, *files):
+                file.write(chunk)
+                file.flush()
+
+
 def _run(command: str, options: str, paths: list[str]) -> None:
+    if command == "tee":
+        _tee(paths, options)
+        return
     if command == "ln":
         *sources, target = paths if len(paths) > 1 else (*paths, ".")
         for source in sources:
@@ -57,8 +79,7 @@ def _run(command: str, options: str, paths: list[str]) -> None:
 
 
 def main(command: str, *words: str) -> str | None:
-    if "torchpulse._sandbox" not in os.environ.get("TORCHPULSE_PLUGINS", ""):
-        return f"{command}: not run, as the trial's files are not protected in this environment"
+    redirect_file_calls()
     options = "".join(_LONG_OPTIONS.get(w, "") if w[:2] == "--" else w.lower() for w in words if w[:1] == "-")
     try:
         _run(command, options, [word for word in words if word and word[0] != "-"])

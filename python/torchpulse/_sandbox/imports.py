@@ -5,6 +5,7 @@ import sys
 from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from typing import Any
 
+from torchpulse._guest import patch
 from torchpulse._sandbox.overlay import Overlay
 
 
@@ -26,15 +27,13 @@ class _WrittenModules:
 
 
 def redirect(overlay: Overlay) -> None:
-    get_code, open_code = SourceFileLoader.get_code, io.open_code
-
-    def get_written_code(loader: Any, name: str) -> Any:
+    def get_written_code(get_code: Any, loader: Any, name: str) -> Any:
         copy = overlay.copy_of(overlay.resolve(loader.path))
         if copy is None:
             return get_code(loader, name)
         # Bytecode would be looked for, and saved, beside the user's file.
         return loader.source_to_code(loader.get_data(copy), loader.path)
 
-    SourceFileLoader.get_code = get_written_code  # type: ignore[method-assign, assignment]
-    io.open_code = lambda path: open_code(overlay.locate(overlay.resolve(path)))
+    patch.permanent.wrap(SourceFileLoader, "get_code", get_written_code)
+    patch.permanent.wrap(io, "open_code", lambda open_code, path: open_code(overlay.locate(overlay.resolve(path))))
     sys.meta_path.append(_WrittenModules(overlay))

@@ -1,111 +1,112 @@
-"""Gives the overlay's paths to libraries that open files in native code, and switches off stubborn trackers."""
+"""Gives the overlay's paths to libraries that open files in native code."""
 
-import contextlib
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
-from torchpulse._guest.imports import after_import
+from torchpulse._guest import patch
+from torchpulse._sandbox.arguments import change_argument, when_imported
 from torchpulse._sandbox.overlay import Overlay
 
 # module, the call in it, the position and the keyword of its path, and what it does with the file
 _NATIVE_CALLS = (
     ("subprocess", "Popen.__init__", 10, "cwd", "read"),
-    ("torch", "serialization._open_zipfile_writer_file.__init__", 1, "name", "write"),
-    ("torch", "UntypedStorage.from_file", 0, "filename", "read"),
+    ("torch", "_C.PyTorchFileWriter.__init__", 1, "", "write"),
+    ("torch", "_C.PyTorchFileReader.__init__", 1, "", "read"),
     ("torch", "jit.ScriptModule.save", 1, "f", "write"),
     ("torch", "jit.RecursiveScriptModule.save", 1, "f", "write"),
     ("torch", "jit.ScriptFunction.save", 1, "filename", "write"),
     ("torch", "jit.load", 0, "f", "read"),
     ("torch", "profiler.profile.export_chrome_trace", 1, "path", "write"),
+    ("torch", "distributed.FileStore.__init__", 1, "file_name", "update"),
     ("safetensors", "serialize_file", 1, "filename", "write"),
     ("safetensors", "safe_open", 0, "filename", "read"),
     ("tokenizers", "Tokenizer.save", 1, "path", "write"),
     ("tokenizers", "Tokenizer.from_file", 0, "path", "read"),
     ("torchvision.io.image", "read_file", 0, "path", "read"),
     ("torchvision.io.image", "write_file", 0, "filename", "write"),
-    ("sqlite3", "connect", 0, "database", "update"),
-    ("sqlite3", "dbapi2.connect", 0, "database", "update"),
+    ("sqlite3", "connect", 0, "database", "database"),
+    ("sqlite3", "dbapi2.connect", 0, "database", "database"),
     ("cv2", "imwrite", 0, "filename", "write"),
     ("cv2", "imread", 0, "filename", "read"),
+    ("pyarrow", "input_stream", 0, "source", "read"),
+    ("pyarrow", "output_stream", 0, "source", "write"),
+    ("pyarrow", "create_memory_map", 0, "path", "write"),
+    ("pyarrow.csv", "read_csv", 0, "input_file", "read"),
+    ("pyarrow.csv", "write_csv", 1, "output_file", "write"),
+    ("pyarrow.json", "read_json", 0, "input_file", "read"),
+    ("pyarrow.feather", "_feather.write_feather", 1, "dest", "write"),
+    ("pyarrow.feather", "read_table", 0, "source", "read"),
+    ("pyarrow.feather", "read_feather", 0, "source", "read"),
+    ("pyarrow.ipc", "RecordBatchFileReader.__init__", 1, "source", "read"),
+    ("pyarrow.ipc", "RecordBatchFileWriter.__init__", 1, "sink", "write"),
+    ("pyarrow.ipc", "RecordBatchStreamReader.__init__", 1, "source", "read"),
+    ("pyarrow.ipc", "RecordBatchStreamWriter.__init__", 1, "sink", "write"),
+    ("pyarrow.parquet", "ParquetDataset.__init__", 1, "path_or_paths", "read"),
+    ("pyarrow.parquet", "ParquetFile.__init__", 1, "source", "read"),
+    ("pyarrow.parquet", "ParquetWriter.__init__", 1, "where", "write"),
 )
 
+# Calls whose next argument is a mode: module, the call in it, the position and keyword of its path, the mode's keyword
+_NATIVE_CALLS_WITH_MODE = (
+    ("h5py", "File.__init__", 1, "name", "mode"),
+    ("pyarrow", "memory_map", 0, "path", "mode"),
+    ("torch", "from_file", 0, "filename", "shared"),
+    ("torch", "UntypedStorage.from_file", 0, "filename", "shared"),
+)
+_USE_OF_MODE = {None: "read", False: "read", "r": "read", "rb": "read", "w": "write", "wb": "write"}
 
-def _change_argument(owner: Any, name: str, position: int, keyword: str, change: Callable[[Any], Any]) -> None:
-    original = getattr(owner, name)
+# A database is its file and the changes that wait in these.
+_SQLITE_JOURNALS = ("-wal", "-journal")
 
-    @functools.wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > position:
-            args = (*args[:position], change(args[position]), *args[position + 1 :])
-        else:
-            kwargs[keyword] = change(kwargs.get(keyword))
-        return original(*args, **kwargs)
 
-    setattr(owner, name, call)
+def _database_path(overlay: Overlay, path: str) -> str:
+    if overlay.copy_of(path) is None:
+        for suffix in _SQLITE_JOURNALS:
+            if overlay.mode(path + suffix):
+                overlay.writable(path + suffix)
+    return overlay.writable(path)
 
 
 def _real_path(overlay: Overlay, use: str, path: Any) -> Any:
+    if isinstance(path, list):
+        return [_real_path(overlay, use, item) for item in path]
     if not isinstance(path, (str, bytes, os.PathLike)) or path in ("", ":memory:"):
         return path
-    if isinstance(path, str) and path.startswith("file:"):  # an SQLite URI
+    if isinstance(path, str) and path.startswith("file:") and use == "database":
         name, mark, query = path.removeprefix("file:").partition("?")
         return path if "mode=memory" in query else f"file:{_real_path(overlay, use, name)}{mark}{query}"
+    if isinstance(path, str) and "://" in path:
+        return path
     resolved = overlay.resolve(path)
-    return overlay.locate(resolved) if use == "read" else overlay.writable(resolved, keep_content=use == "update")
+    if use == "read":
+        real = overlay.locate(resolved)
+        # It may name a file of a remote store, so it stays as it is unless the trial has changed what it leads to.
+        return path if real == resolved and not overlay.mode(resolved) else real
+    if use == "database":
+        return _database_path(overlay, resolved)
+    return overlay.writable(resolved, keep_content=use == "update")
 
 
-def _redirect_call(overlay: Overlay, call: list[Any], module: Any) -> None:
-    dotted, position, keyword, use = call
+def _redirect_call(overlay: Overlay, dotted: str, position: int, keyword: str, use: str, module: Any) -> None:
+    change_argument(module, dotted, position, keyword, functools.partial(_real_path, overlay, use))
+
+
+def _redirect_by_mode(overlay: Overlay, dotted: str, position: int, keyword: str, mode: str, module: Any) -> None:
+    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+        use = _USE_OF_MODE.get(args[position + 1] if len(args) > position + 1 else kwargs.get(mode), "update")
+        if len(args) > position:
+            args = (*args[:position], _real_path(overlay, use, args[position]), *args[position + 1 :])
+        elif keyword in kwargs:
+            kwargs[keyword] = _real_path(overlay, use, kwargs[keyword])
+        return original(*args, **kwargs)
+
     *owners, name = dotted.split(".")
-    owner = functools.reduce(getattr, owners, module)
-    _change_argument(owner, name, position, keyword, functools.partial(_real_path, overlay, use))
+    patch.permanent.wrap(functools.reduce(getattr, owners, module), name, call)
 
 
-def _redirect_h5py(overlay: Overlay, h5py: Any) -> None:
-    original = h5py.File.__init__
-
-    @functools.wraps(original)
-    def init(self: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
-        use = {"r": "read", "w": "write"}.get(mode, "update")
-        original(self, _real_path(overlay, use, name), mode, *args, **kwargs)
-
-    h5py.File.__init__ = init
-
-
-def _redirect_tempfile(tempfile: Any, users: str, scratch: str) -> None:
-    """Named places under the user's temporary folder are protected like any other. Nameless files need not be."""
-    tempfile.tempdir = users
-    usual = (None, users, "/tmp")  # multiprocessing names the last for its sockets if the user's path is long
-    _change_argument(tempfile, "_sanitize_params", 2, "dir", lambda dir: scratch if dir in usual else dir)
-
-
-def _switch_off_wandb(wandb: Any) -> None:
-    original = wandb.init
-    wandb.init = functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs | {"mode": "disabled"}))
-    wandb.login = lambda *args, **kwargs: True
-
-
-def _switch_off_mlflow(mlflow: Any) -> None:
-    local = os.environ["MLFLOW_TRACKING_URI"]
-    _change_argument(mlflow, "set_tracking_uri", 0, "uri", lambda _: local)
-    _change_argument(mlflow.MlflowClient, "__init__", 1, "tracking_uri", lambda _: local)
-
-
-def _when_imported(name: str, change: Callable[[Any], None]) -> None:
-    def attempt(module: Any) -> None:
-        # The release may lack the call, or the module may be only a folder of that name, as wandb leaves.
-        with contextlib.suppress(AttributeError, TypeError):
-            change(module)
-
-    after_import(name, attempt)
-
-
-def redirect(overlay: Overlay, users_temporary: str, scratch: str) -> None:
+def redirect(overlay: Overlay) -> None:
     for module, *call in _NATIVE_CALLS:
-        _when_imported(module, functools.partial(_redirect_call, overlay, call))
-    _when_imported("h5py", functools.partial(_redirect_h5py, overlay))
-    _when_imported("tempfile", lambda tempfile: _redirect_tempfile(tempfile, users_temporary, scratch))
-    _when_imported("wandb", _switch_off_wandb)
-    _when_imported("mlflow", _switch_off_mlflow)
+        when_imported(module, functools.partial(_redirect_call, overlay, *call))  # type: ignore[arg-type]
+    for module, *call in _NATIVE_CALLS_WITH_MODE:
+        when_imported(module, functools.partial(_redirect_by_mode, overlay, *call))  # type: ignore[arg-type]

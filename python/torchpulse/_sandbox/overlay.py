@@ -5,75 +5,50 @@ below it, is no longer seen. The calls of `posix` are the real ones: only their 
 """
 
 import errno
+import fcntl
 import os
 import posix
 import stat
-import sys
 from typing import Any
 
+from torchpulse._sandbox import real_files
+from torchpulse._sandbox.real_files import erase, make_folders, mode_of, path_of
+
 MAX_LINKS = 40
+_KERNEL_FOLDERS = ("/dev/", "/proc/")
 
 
 def fail(number: int, path: str) -> OSError:
     return OSError(number, os.strerror(number), path)
 
 
-def _mode(path: str) -> int:
-    """0 if there is no such file."""
+def _whole_names(folder: str) -> list[str]:
+    return [name for name in posix.listdir(folder) if not name.startswith(real_files.PARTIAL)]
+
+
+def _folders_in_shared_memory() -> list[str]:
+    """The files of /dev/shm are shared memory, but its folders are users' data."""
     try:
-        return posix.lstat(path).st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return 0
-
-
-def make_folders(path: str) -> None:
-    if not _mode(path):
-        make_folders(os.path.dirname(path))
-        try:
-            posix.mkdir(path)
-        except FileExistsError:
-            pass
-
-
-def _erase(path: str) -> None:
-    mode = _mode(path)
-    if stat.S_ISDIR(mode):
-        for name in posix.listdir(path):
-            _erase(f"{path}/{name}")
-        posix.rmdir(path)
-    elif mode:
-        posix.unlink(path)
-
-
-def _copy_content(source: str, target: str) -> None:
-    reader = posix.open(source, os.O_RDONLY)
-    writer = posix.open(target, os.O_WRONLY)
-    with open(reader, "rb") as old, open(writer, "wb") as new:
-        while chunk := old.read(1 << 20):
-            new.write(chunk)
-
-
-def _folder_of(descriptor: int) -> str:
-    if sys.platform == "darwin":
-        import fcntl
-
-        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-    return posix.readlink(f"/proc/self/fd/{descriptor}")
+        return [entry.path for entry in posix.scandir("/dev/shm") if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
 
 
 class Overlay:
     """Methods other than resolve() take a path that it returned."""
 
-    def __init__(self, root: str, shared: list[str]) -> None:
-        root = os.path.realpath(root)
-        self.unprotected = [root, *shared]
-        self._prefixes = tuple(folder + "/" for folder in self.unprotected)
-        self._new, self._gone = f"{root}/new", f"{root}/gone"
+    def __init__(self, root: str, caches: list[str]) -> None:
+        self._writable = tuple(folder + "/" for folder in (root, *caches))
+        self._folders_in_memory = tuple(folder + "/" for folder in _folders_in_shared_memory())
+        self._new, self._gone, self._copy_lock = f"{root}/new", f"{root}/gone", f"{root}/copying"
         # Resolving every folder of every path would slow down a dataset of small files, and bias the trial.
         self._folders: dict[str, str] = {}
 
     def protects(self, path: str) -> bool:
-        return not (path + "/").startswith(self._prefixes)
+        path += "/"
+        if path.startswith(_KERNEL_FOLDERS) and not path.startswith(self._folders_in_memory):
+            return False
+        return not path.startswith(self._writable)
 
     def seen_as(self, real: str) -> str:
         """The name by which the script knows a real path."""
@@ -81,11 +56,11 @@ class Overlay:
 
     def resolve(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str:
         """The absolute path without links, as the script sees them. `follow` is about the last name."""
-        text = _folder_of(path) if isinstance(path, int) else os.fsdecode(path)
+        text = path_of(path) if isinstance(path, int) else os.fsdecode(path)
         if not text:
             raise fail(errno.ENOENT, text)
         if text[0] != "/":
-            text = f"{posix.getcwd() if dir_fd is None else _folder_of(dir_fd)}/{text}"
+            text = f"{posix.getcwd() if dir_fd is None else path_of(dir_fd)}/{text}"
         return self._walk(self.seen_as(text), follow, 0)
 
     def _walk(self, path: str, follow: bool, links: int) -> str:
@@ -99,7 +74,8 @@ class Overlay:
         if name in (".", ".."):
             return folder if name == "." else os.path.dirname(folder)
         path = os.path.join(folder, name)
-        if follow and not path.startswith(("/dev/", "/proc/")) and stat.S_ISLNK(self.mode(path)):
+        is_of_kernel = path.startswith(_KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
+        if follow and not is_of_kernel and stat.S_ISLNK(self.mode(path)):
             return self._walk(os.path.join(folder, posix.readlink(self.locate(path))), True, links + 1)
         return path
 
@@ -113,31 +89,31 @@ class Overlay:
         """The real path to read."""
         if not self.protects(path):
             return path
-        mode = _mode(self._new + path)
+        mode = mode_of(self._new + path)
         if self._hidden(path):
             return self._new + path
         # A folder that is in both places is the user's: ours only holds what was added to it.
-        return path if not mode or (stat.S_ISDIR(mode) and _mode(path)) else self._new + path
+        return path if not mode or (stat.S_ISDIR(mode) and mode_of(path)) else self._new + path
 
     def copy_of(self, path: str) -> str | None:
         """The real path of what the trial wrote there, if anything."""
-        return self._new + path if _mode(self._new + path) else None
+        return self._new + path if mode_of(self._new + path) else None
 
     def mode(self, path: str) -> int:
-        return _mode(self.locate(path))
+        return mode_of(self.locate(path))
 
     def changed_in(self, folder: str) -> bool:
         if not self.protects(folder):
             return False
-        return bool(_mode(self._new + folder) or _mode(self._gone + folder)) or self._hidden(folder)
+        return bool(mode_of(self._new + folder) or mode_of(self._gone + folder)) or self._hidden(folder)
 
     def names(self, folder: str) -> list[str]:
         real = self.locate(folder)
-        names = posix.listdir(real)
+        names = _whole_names(real)
         if real != folder or not self.changed_in(folder):
             return names
         kept = [name for name in names if not self._hidden(os.path.join(folder, name))]
-        added = posix.listdir(self._new + folder) if _mode(self._new + folder) else []
+        added = _whole_names(self._new + folder) if mode_of(self._new + folder) else []
         return list(dict.fromkeys(kept + added))
 
     def place(self, path: str) -> str:
@@ -161,7 +137,7 @@ class Overlay:
     def writable(self, path: str, keep_content: bool = True) -> str:
         """The real path to write, which holds a copy of the user's file if there is one."""
         real = self.locate(path)
-        mode = _mode(real)
+        mode = mode_of(real)
         if stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode):
             return real
         copy = self.place(path)
@@ -170,24 +146,25 @@ class Overlay:
         return copy
 
     def _copy(self, real: str, copy: str, keep_content: bool) -> None:
-        status = posix.lstat(real)
-        if stat.S_ISDIR(status.st_mode):
+        if stat.S_ISDIR(mode_of(real)):
             make_folders(copy)
-        elif stat.S_ISLNK(status.st_mode):
-            posix.symlink(posix.readlink(real), copy)
-        elif stat.S_ISREG(status.st_mode):
-            posix.close(posix.open(copy, os.O_WRONLY | os.O_CREAT, 0o600))
-            if keep_content:
-                _copy_content(real, copy)
-            posix.chmod(copy, stat.S_IMODE(status.st_mode))
-            posix.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            return
+        # Of several processes that open one file, the first copies it, and all then share that copy.
+        lock = posix.open(self._copy_lock, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not mode_of(copy):
+                real_files.copy(real, copy, keep_content)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+            os.close(lock)
 
     def remove(self, path: str) -> None:
         """Takes a file, or a folder with all in it, out of the view."""
         self._folders.clear()
-        _erase(self._new + path)
-        if not self._hidden(path) and _mode(path):
-            _erase(self._gone + path)
+        erase(self._new + path)
+        if not self._hidden(path) and mode_of(path):
+            erase(self._gone + path)
             make_folders(os.path.dirname(self._gone + path))
             posix.close(posix.open(self._gone + path, os.O_WRONLY | os.O_CREAT, 0o600))
 
@@ -212,6 +189,6 @@ class Overlay:
         copy = self._copy_tree(source)
         if stat.S_ISDIR(replaced) and self.protects(target):
             self.remove(target)
-        posix.rename(copy, place)
+        real_files.move(copy, place)
         if self.protects(source):
             self.remove(source)

@@ -1,11 +1,11 @@
 """Lists the process groups of a trial, so that those which leave the first one are ended too."""
 
-import functools
 import os
 import posix
+from collections.abc import Callable
 from typing import Any
 
-from torchpulse._guest.imports import after_import
+from torchpulse._guest import patch
 
 
 def list_groups(file: str) -> None:
@@ -18,19 +18,16 @@ def list_groups(file: str) -> None:
         os.write(handle, line)
         os.close(handle)
 
-    def add_after(owner: Any, name: str, pid_of: Any) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
+    def add_after(owner: Any, name: str, pid_of: Callable[..., int]) -> None:
+        def call(original: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             add(pid_of(*args))
             return result
 
-        setattr(owner, name, call)
+        patch.permanent.wrap(owner, name, call)
 
     add(0)
     add_after(os, "setsid", lambda: 0)
     add_after(os, "setpgrp", lambda: 0)
     add_after(os, "setpgid", lambda pid, group: pid)
-    after_import("subprocess", lambda module: add_after(module.Popen, "__init__", lambda p, *_: p.pid))
+    patch.permanent.when_imported("subprocess", lambda module: add_after(module.Popen, "__init__", lambda p, *_: p.pid))

@@ -1,0 +1,103 @@
+#include "launch/caches.h"
+
+#include <fmt/format.h>
+#include <pwd.h>
+
+#include <set>
+
+#include "base/text.h"
+#include "launch/paths.h"
+
+namespace torchpulse {
+namespace {
+
+fs::path home_folder() {
+  if (const auto home = environment_variable("HOME")) return *home;
+  const passwd* user = getpwuid(getuid());
+  return user ? user->pw_dir : "/";
+}
+
+// As Python's getpass.getuser(), by which PyTorch names the compiler's cache.
+std::string login_name() {
+  for (const char* variable : {"LOGNAME", "USER", "LNAME", "USERNAME"}) {
+    if (const auto name = environment_variable(variable)) return *name;
+  }
+  const passwd* user = getpwuid(getuid());
+  return user ? user->pw_name : fmt::format("uid_{}", getuid());
+}
+
+std::optional<fs::path> folder_in(const char* variable) {
+  const auto value = environment_variable(variable);
+  if (!value) return std::nullopt;
+  return real_path(value->starts_with("~/") ? home_folder() / value->substr(2) : fs::path(*value));
+}
+
+bool is_named_as_cache(const fs::path& folder) {
+  const std::string name = lower_case(folder.filename().string());
+  const auto words = {"cache", "inductor", "triton", "torch_extensions"};
+  return name == "hub" ||
+         std::any_of(words.begin(), words.end(), [&](const char* word) { return name.find(word) != name.npos; });
+}
+
+// "datasets" is also what users call their own data. The library leaves its lock files at the top of its cache.
+bool is_datasets_cache(const fs::path& folder) {
+  const std::vector<fs::path> entries = entries_of(folder, 10'000);
+  return entries.empty() || std::any_of(entries.begin(), entries.end(),
+                                        [](const fs::path& entry) { return entry.extension() == ".lock"; });
+}
+
+void add_download_caches(const fs::path& base, Caches& caches) {
+  const fs::path hugging_face = folder_in("HF_HOME").value_or(base / "huggingface");
+  caches.folders.push_back(folder_in("TORCH_HOME").value_or(base / "torch") / "hub");
+  caches.folders.push_back(hugging_face / "hub");
+  caches.folders.push_back(hugging_face / "xet");
+  if (is_datasets_cache(hugging_face / "datasets")) caches.folders.push_back(hugging_face / "datasets");
+  for (const char* variable : {"HF_HUB_CACHE", "HF_DATASETS_CACHE"}) {
+    const auto folder = folder_in(variable);
+    if (folder && is_named_as_cache(*folder)) caches.folders.push_back(*folder);
+  }
+}
+
+// A compiler must be able to write, so where its folder may hold other things it gets a subfolder of it.
+void add_compiler_cache(const char* variable, const fs::path& usual, Caches& caches) {
+  fs::path folder = folder_in(variable).value_or(usual);
+  if (folder != usual && !is_named_as_cache(folder)) {
+    folder /= "torchpulse-cache";
+    caches.environment[variable] = folder.string();
+  }
+  caches.folders.push_back(folder);
+}
+
+void add_compiler_caches(const fs::path& base, Caches& caches) {
+  const fs::path inductor = users_temporary_folder() / ("torchinductor_" + login_name());
+  caches.folders.push_back(inductor);  // precompiled headers go here whatever the variable says
+  caches.folders.push_back(base / "torch" / "kernels");
+  add_compiler_cache("TORCHINDUCTOR_CACHE_DIR", inductor, caches);
+  add_compiler_cache("TRITON_CACHE_DIR", home_folder() / ".triton", caches);
+  add_compiler_cache("CUDA_CACHE_PATH", home_folder() / ".nv", caches);
+#ifdef __APPLE__
+  add_compiler_cache("TORCH_EXTENSIONS_DIR", home_folder() / "Library/Caches/torch_extensions", caches);
+#else
+  add_compiler_cache("TORCH_EXTENSIONS_DIR", base / "torch_extensions", caches);
+#endif
+}
+
+}  // namespace
+
+Caches find_caches() {
+  const fs::path base = folder_in("XDG_CACHE_HOME").value_or(home_folder() / ".cache");
+  Caches caches;
+  add_download_caches(base, caches);
+  add_compiler_caches(base, caches);
+
+  const fs::path work = real_path("."), home = real_path(home_folder());
+  std::set<fs::path> folders;
+  for (const fs::path& named : caches.folders) {
+    const fs::path folder = real_path(named);
+    if (!lies_in(work, folder) && !lies_in(home, folder)) folders.insert(folder);
+  }
+  caches.folders.assign(folders.begin(), folders.end());
+  return caches;
+}
+
+}  // namespace torchpulse

@@ -1,0 +1,96 @@
+#include "launch/obstacle.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.h"
+
+namespace torchpulse {
+namespace {
+
+// An exception says why a script failed, unless it only reports that another program did.
+std::string_view telling_part(std::string_view output) {
+  const size_t traceback = output.rfind("Traceback (most recent call last):");
+  if (traceback == output.npos) return output;
+  size_t line = output.find('\n', traceback);
+  while (line != output.npos && output.substr(line).starts_with("\n ")) line = output.find('\n', line + 1);
+  const std::string_view exception = line == output.npos ? "" : output.substr(line + 1);
+  const bool relays =
+      exception.find("CalledProcessError") != exception.npos || exception.find("ChildFailedError") != exception.npos;
+  return relays ? output : exception;
+}
+
+bool says_any(const std::string& text, std::initializer_list<const char*> phrases) {
+  return std::any_of(phrases.begin(), phrases.end(),
+                     [&](const char* phrase) { return text.find(phrase) != text.npos; });
+}
+
+bool is_part_of_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) || c == '_' || c == '-'; }
+
+bool names_file(std::string_view text, const std::string& name) {
+  for (size_t at = text.find(name); at != text.npos; at = text.find(name, at + 1)) {
+    const size_t end = at + name.size();
+    if ((at == 0 || !is_part_of_name(text[at - 1])) && (end == text.size() || !is_part_of_name(text[end]))) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::set<std::string> names_only_in(const fs::path& copy) {
+  constexpr size_t kMostNames = 10'000;
+  std::set<std::string> names;
+  std::error_code error, ignored;
+  fs::recursive_directory_iterator entry(copy, fs::directory_options::skip_permission_denied, error);
+  for (; !error && entry != fs::recursive_directory_iterator() && names.size() < kMostNames; entry.increment(error)) {
+    const fs::path real = "/" / entry->path().lexically_relative(copy);
+    if (!fs::exists(real, ignored)) names.insert(real.filename().string());
+  }
+  return names;
+}
+
+std::optional<std::string> find_obstacle(const Protection& protection, std::string_view output,
+                                         const std::set<std::string>& private_names) {
+  const std::string_view cause = telling_part(output);
+  const std::string text = lower_case(cause);
+  const bool has_mounts = protection.level == ProtectionLevel::mounts;
+  const bool refuses = !has_mounts && protection.level != ProtectionLevel::none;
+
+  if (says_any(text, {"no space left on device", "disk quota exceeded"})) {
+    return "a trial's writes, and copies of the files that it opens for writing, go to TMPDIR; set that to a folder "
+           "with more room";
+  }
+  if (has_mounts && says_any(text, {"read-only file system", "value too large for defined data type",
+                                    "cross-device link", "device or resource busy"})) {
+    return "private mounts cannot copy or move every file, such as one of another owner or group; try "
+           "TORCHPULSE_PROTECTION=landlock, or let the script write to a folder of your own";
+  }
+  // Native libraries often report a refused write without its errno.
+  if (refuses &&
+      says_any(text, {"permission denied", "operation not permitted", "cross-device link", "cannot be opened",
+                      "unable to open", "unable to create", "open for writing", "readonly database"})) {
+    return fmt::format(
+        "under {}, native code and other programs may write only in $TMPDIR; leave that write out, or point it there",
+        protection.level == ProtectionLevel::landlock ? "Landlock" : "Seatbelt");
+  }
+  if (!says_any(text,
+                {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"})) {
+    return std::nullopt;
+  }
+  for (const std::string& name : private_names) {
+    if (!names_file(cause, name)) continue;
+    return fmt::format(
+        "'{}' was made in the trial's private copy, which native code and other programs do not see here; make it "
+        "beforehand, for example by running the script once",
+        printable(name));
+  }
+  return std::nullopt;
+}
+
+std::string protection_failure_text(std::string_view failure, std::string_view obstacle) {
+  return fmt::format("the protection of your files probably made the script fail ({}): {}", failure, obstacle);
+}
+
+}  // namespace torchpulse
