@@ -4,19 +4,21 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "store/notes.h"
 
 namespace torchpulse::compare {
 namespace {
 
-void add_note_fields(Setup& setup, const Rank& rank, const std::string& kind) {
-  const std::vector<const Note*> notes = rank.notes_of(kind);
-  for (size_t i = 0; i < notes.size(); ++i) {
-    const std::string owner = i == 0 ? kind : fmt::format("{} {}", kind, i + 1);
-    for (const auto& field : notes[i]->fields) {
-      if (field.first == "id") continue;  // an address, which differs in each run
-      const auto number = notes[i]->number(field.first);
-      setup[owner + " " + field.first] = number ? fmt::format("{}", *number) : notes[i]->text(field.first);
-    }
+template <typename Kind>
+void add_note_fields(Setup& setup, const Rank& rank) {
+  int number = 0;
+  for (Kind& note : notes_of<Kind>(rank)) {
+    ++number;
+    const std::string owner = number == 1 ? std::string(Kind::kKind) : fmt::format("{} {}", Kind::kKind, number);
+    // An id is an address, which differs in each run.
+    if constexpr (requires { note.id; }) note.id.reset();
+    for (const auto& [key, field] : stored_note(note).fields)
+      setup[owner + " " + key] = std::visit([](const auto& value) { return fmt::format("{}", value); }, field);
   }
 }
 
@@ -32,7 +34,9 @@ Setup settings_of(const Run& run, const Summary& summary) {
   Setup setup = {{"command", short_command(run.info)}, {"ranks", std::to_string(run.main().world_size)}};
   if (summary.batch_size) setup["batch size"] = format_count(*summary.batch_size);
   for (const auto& [key, value] : run.info.settings) setup["recipe " + key] = value;
-  for (const char* kind : {"model", "optimizer", "loader"}) add_note_fields(setup, run.main(), kind);
+  add_note_fields<ModelNote>(setup, run.main());
+  add_note_fields<OptimizerNote>(setup, run.main());
+  add_note_fields<LoaderNote>(setup, run.main());
   return setup;
 }
 

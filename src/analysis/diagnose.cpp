@@ -14,7 +14,7 @@ namespace {
 
 struct NamedRule {
   std::string_view id;
-  rules::Findings (*apply)(const rules::Facts&);
+  rules::Findings (*apply)(const rules::RuleInput&);
 };
 
 constexpr std::array kRankRules = {
@@ -87,14 +87,14 @@ class MergedFindings {
 
 std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summaries) {
   const Summary no_summary;
-  std::vector<rules::Facts> ranks;
+  std::vector<rules::RuleInput> ranks;
   for (size_t i = 0; i < run.ranks.size(); ++i) ranks.emplace_back(run, run.ranks[i], summaries.at(i));
   // A command can run out of memory before it imports torch.
   if (ranks.empty()) ranks.emplace_back(run, run.main(), no_summary);
 
   MergedFindings merged;
-  for (const rules::Facts& facts : ranks) {
-    for (const NamedRule& rule : kRankRules) merged.add(facts.rank.rank, rule.id, rule.apply(facts));
+  for (const rules::RuleInput& input : ranks) {
+    for (const NamedRule& rule : kRankRules) merged.add(input.rank.rank, rule.id, rule.apply(input));
   }
   std::vector<Finding> findings = merged.take(run);
   for (Finding& finding : rules::straggler(ranks)) {

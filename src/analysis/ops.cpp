@@ -7,24 +7,25 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/stats.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 namespace {
 
 // Each operator was timed between two waits for the GPU; `overhead_ns` is what that costs an operator with no work.
-std::vector<OpCost> op_costs(const Rank& rank, const Note* start, std::string_view kind, double steps,
-                             double overhead_ns) {
+template <typename Kind>
+std::vector<OpCost> op_costs(const Rank& rank, const OpsStartNote& start, double steps, double overhead_ns) {
   std::vector<OpCost> costs;
   double total_ns = 0;
-  for (const Note* note : rank.notes_of(kind)) {
-    if (note < start) continue;  // of a window that was begun again
-    const double calls = note->number("calls").value_or(0);
-    const double ns = std::max(note->number("time_ns").value_or(0) - calls * overhead_ns, 0.0);
-    costs.push_back({.name = note->text("name"),
-                     .type = note->text("class"),
-                     .calls_per_step = calls / steps,
-                     .ns_per_step = ns / steps,
-                     .flops_per_step = note->number("flops").value_or(0) / steps});
+  for (const Kind& note : notes_of<Kind>(rank)) {
+    if (note.position < start.position) continue;  // of a window that was begun again
+    if (!note.name || !note.calls || !note.total_ns) continue;
+    const auto calls = static_cast<double>(*note.calls);
+    const double ns = std::max(static_cast<double>(*note.total_ns) - calls * overhead_ns, 0.0);
+    OpCost cost{.name = *note.name, .calls_per_step = calls / steps, .ns_per_step = ns / steps};
+    if constexpr (requires { note.class_name; }) cost.type = note.class_name.value_or("");
+    if (note.flops > 0) cost.flops_per_step = *note.flops / steps;
+    costs.push_back(std::move(cost));
     total_ns += ns / steps;
   }
   for (OpCost& cost : costs) cost.share = total_ns > 0 ? cost.ns_per_step / total_ns : 0;
@@ -54,7 +55,7 @@ Json op_costs_json(const std::vector<OpCost>& costs) {
                 {"calls_per_step", cost.calls_per_step},
                 {"ms_per_step", cost.ns_per_step / kMillisecond},
                 {"share", cost.share},
-                {"flops_per_step", cost.flops_per_step > 0 ? Json(cost.flops_per_step) : Json()}};
+                {"flops_per_step", cost.flops_per_step}};
     if (!cost.type.empty()) row["class"] = cost.type;
     rows.push_back(std::move(row));
   }
@@ -69,28 +70,29 @@ std::optional<double> OpsProfile::share_of_peak() const {
 }
 
 StepRange ops_steps(const Rank& rank) {
-  const Note* start = rank.last_note("ops-start");
+  const auto start = last_note<OpsStartNote>(rank);
   if (!start) return {};
-  const Note* end = rank.last_note("ops-end");
-  return {start->step, end && end > start ? end->step : std::numeric_limits<int64_t>::max()};
+  const auto end = last_note<OpsEndNote>(rank);
+  return {start->step, end && end->position > start->position ? end->step : std::numeric_limits<int64_t>::max()};
 }
 
 std::optional<OpsProfile> ops_profile(const Rank& rank) {
-  const Note* start = rank.last_note("ops-start");
-  const Note* end = rank.last_note("ops-end");
-  if (!end || (start && end < start)) return std::nullopt;
-  if (!start || !end->text("problem").empty()) return OpsProfile{.problem = end->text("problem")};
+  const auto start = last_note<OpsStartNote>(rank);
+  const auto end = last_note<OpsEndNote>(rank);
+  if (!end || (start && end->position < start->position)) return std::nullopt;
+  if (end->problem || !start || !(end->steps > 0))
+    return OpsProfile{.problem = end->problem.value_or("the record of the timed steps is incomplete")};
 
-  OpsProfile profile{.first_step = start->step + 1,
-                     .steps = static_cast<int64_t>(std::clamp(end->number("steps").value_or(1), 1.0, 1e6))};
+  OpsProfile profile{.first_step = start->step + 1, .steps = *end->steps};
   const auto steps = static_cast<double>(profile.steps);
-  const double overhead_ns = end->number("overhead_ns").value_or(0);
-  profile.layers = op_costs(rank, start, "ops-layer", steps, overhead_ns);
-  profile.operators = op_costs(rank, start, "ops-operator", steps, overhead_ns);
-  profile.peak_flops_per_s = end->number("peak_flops_per_s");
-  profile.peak_dtype = end->text("dtype");
-  if (const auto flops = end->number("flops"); flops > 0) {
-    profile.flops_per_step = *flops / steps;
+  // An overhead that was not measured is not taken off.
+  const auto overhead_ns = static_cast<double>(end->overhead_ns.value_or(0));
+  profile.layers = op_costs<OpsLayerNote>(rank, *start, steps, overhead_ns);
+  profile.operators = op_costs<OpsOperatorNote>(rank, *start, steps, overhead_ns);
+  profile.peak_flops_per_s = end->peak_flops_per_s;
+  profile.peak_dtype = end->dtype.value_or("");
+  if (end->flops > 0) {
+    profile.flops_per_step = *end->flops / steps;
     if (const auto step_ns = undisturbed_step_ns(rank); step_ns > 0)
       profile.flops_per_s = *profile.flops_per_step / *step_ns * kSecond;
   }

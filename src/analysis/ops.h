@@ -16,8 +16,8 @@ struct OpCost {
   std::string type;  // a layer's class
   double calls_per_step = 0;
   double ns_per_step = 0;
-  double share = 0;  // of the time of all operators
-  double flops_per_step = 0;
+  double share = 0;                      // of the time of all operators
+  std::optional<double> flops_per_step;  // absent if none of its operators is counted
 };
 
 struct OpsProfile {

@@ -8,6 +8,7 @@
 #include "analysis/breakdown.h"
 #include "analysis/diagnose.h"
 #include "base/json.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 namespace {
@@ -83,21 +84,30 @@ Json lines_json(const Rank& rank) {
   return list;
 }
 
+Json field_json(const std::string& text) { return text; }
+
+Json field_json(double number) {
+  const bool whole = std::abs(number) < 1e15 && number == std::floor(number);
+  return whole ? Json(static_cast<int64_t>(number)) : Json(number);
+}
+
+template <typename Kind>
+Json notes_json(const Rank& rank) {
+  Json list = Json::array();
+  for (const Kind& note : notes_of<Kind>(rank)) {
+    Json& entry = list.emplace_back(Json{{"location", location_json(note.location)}});
+    for (const auto& [key, field] : stored_note(note).fields)
+      entry[key] = std::visit([](const auto& value) { return field_json(value); }, field);
+  }
+  return list;
+}
+
 // What the script set up: its models, optimizers, loaders and batch shapes.
 Json setup_json(const Rank& rank) {
-  Json setup = Json::object();
-  for (const char* kind : {"model", "optimizer", "loader", "shape"}) {
-    Json& list = setup[std::string(kind) + "s"] = Json::array();
-    for (const Note* note : rank.notes_of(kind)) {
-      Json& entry = list.emplace_back(Json{{"location", location_json(note->location)}});
-      for (const auto& [key, field] : note->fields) {
-        const auto number = note->number(key);
-        const bool whole = number && std::abs(*number) < 1e15 && *number == std::floor(*number);
-        entry[key] = whole ? Json(static_cast<int64_t>(*number)) : number ? Json(*number) : Json(note->text(key));
-      }
-    }
-  }
-  return setup;
+  return {{"models", notes_json<ModelNote>(rank)},
+          {"optimizers", notes_json<OptimizerNote>(rank)},
+          {"loaders", notes_json<LoaderNote>(rank)},
+          {"shapes", notes_json<ShapeNote>(rank)}};
 }
 
 Json run_json(const Run& run) {

@@ -1,5 +1,6 @@
 #include "probe/batch.h"
 #include "probe/hooks.h"
+#include "probe/notes.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
@@ -44,10 +45,7 @@ uint32_t shape_number(const Batch& batch) {
   }
   const auto number = static_cast<uint32_t>(shapes.size() + 1);
   if (number <= kMaxShapes) shapes[batch.shape_hash()] = number;
-  if (number <= kDescribed) {
-    emit_text({.type = Type::note}, R"({"kind": "shape", "fields": {"id": )" + std::to_string(number) +
-                                        R"(, "text": ")" + batch.shape_text() + "\"}}");
-  }
+  if (number <= kDescribed) emit_text({.type = Type::note}, shape_note(number, batch.shape_text()));
   return number;
 }
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "probe/notes.h"
+
 namespace torchpulse::probe {
 namespace {
 
@@ -77,7 +79,7 @@ bool claim_slowly(Claim claim) {
   const Recording& now = state.now;
   const bool in_backward = std::count(now.spans.begin(), now.spans.begin() + now.depth, Call::backward) > 0;
   if (claim == Claim::training && !in_backward && !std::exchange(state.now.threads_noted, true)) {
-    emit_text({.type = Type::note}, R"({"kind": "other-threads"})");
+    emit_text({.type = Type::note}, other_threads_note());
   }
   return false;
 }

@@ -15,10 +15,7 @@ constexpr int kMaxNotesOfKind = 500;
 // Every window adds to gpu.busy; the first few show what the kernels are.
 constexpr int64_t kWindowsWithKernels = 3;
 
-std::optional<int64_t> count_in(const Note& note, std::string_view key, double most) {
-  const auto value = note.number(key);
-  return value && *value >= 0 && *value <= most ? std::optional(static_cast<int64_t>(*value)) : std::nullopt;
-}
+NoteCount at_most(NoteCount count, int64_t most) { return count <= most ? count : std::nullopt; }
 
 }  // namespace
 
@@ -56,10 +53,10 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
     case Type::note:
       return read_note(event, text);
     case Type::stall: {
-      Note note{.kind = "stall", .time_ns = event.time_ns};
-      note.fields = {{"seconds", static_cast<double>(event.b) / 1e9}, {"stack", std::string(text)}};
+      StallNote note{.seconds = static_cast<double>(event.b) / 1e9, .stack = std::string(text)};
+      note.time_ns = event.time_ns;
       if (definitions_.sites.contains(event.site)) note.location = definitions_.sites[event.site];
-      return store_note(std::move(note));
+      return store_note(stored_note(std::move(note)));
     }
     case Type::kernel:
       if (kernels_.size() < kMaxKernels && event.a >= origin_ns_ && event.a <= latest_ns) kernels_.push_back(event);
@@ -80,39 +77,41 @@ void ProcessLog::read_note(const wire::Event& event, std::string_view text) {
     return;
   }
   note.time_ns = event.time_ns;
-  if (note.kind == "process") return read_process_note(note);
-  if (note.kind == "other-threads") {
+  if (const auto process = note_as<ProcessNote>(note)) return read_process_note(*process);
+  if (note.kind == OtherThreadsNote::kKind) {
     if (missing_.size() < kMaxMissing)
       missing_.emplace_back("Several threads train at once, and only one is recorded.");
     return;
   }
-  if (note.kind == "hook-failed" && missing_.size() < kMaxMissing) {
-    missing_.push_back(
-        fmt::format("The hook for {} is off ({}), so its readings are absent.", note.text("hook"), note.text("error")));
+  if (const auto failure = note_as<HookFailedNote>(note); failure && missing_.size() < kMaxMissing) {
+    missing_.push_back(fmt::format("The hook for {} is off ({}), so its readings are absent.",
+                                   failure->hook.value_or("something"), failure->error.value_or("no reason given")));
   }
   if (note.location) note.location = locations_.complete(*note.location);
   store_note(std::move(note));
 }
 
-void ProcessLog::read_process_note(const Note& note) {
-  constexpr double kMaxRanks = 1e7, kMaxBytes = 1e16;
-  rank_.rank = static_cast<int>(count_in(note, "rank", kMaxRanks).value_or(0));
-  rank_.world_size = std::max(1, static_cast<int>(count_in(note, "world_size", kMaxRanks).value_or(1)));
-  rank_.python_version = note.text("python");
-  rank_.torch_version = note.text("torch");
-  built_for_ = note.text("built_for");
-  gpu_uuid_ = note.text("uuid");
+void ProcessLog::read_process_note(const ProcessNote& note) {
+  constexpr int64_t kMaxRanks = 10'000'000;
+  rank_.rank = static_cast<int>(at_most(note.rank, kMaxRanks).value_or(0));
+  rank_.world_size = std::max(1, static_cast<int>(at_most(note.world_size, kMaxRanks).value_or(1)));
+  rank_.python_version = note.python.value_or("");
+  rank_.torch_version = note.torch.value_or("");
+  built_for_ = note.built_for.value_or("");
+  gpu_uuid_ = note.uuid.value_or("");
   Device& device = rank_.device;
-  device.type = note.text("device");
-  if (!note.text("name").empty()) device.name = note.text("name");
-  device.capability = note.text("capability");
-  if (const auto cores = count_in(note, "cores", kMaxRanks)) device.cores = cores;
-  if (const auto limit = count_in(note, "memory_limit_bytes", kMaxBytes)) device.memory_limit_bytes = limit;
+  device.type = note.device.value_or("");
+  if (note.name && !note.name->empty()) device.name = *note.name;
+  device.capability = note.capability.value_or("");
+  if (const auto cores = at_most(note.cores, kMaxRanks)) device.cores = cores;
+  if (note.memory_limit_bytes) device.memory_limit_bytes = note.memory_limit_bytes;
 }
 
 void ProcessLog::store_note(Note note) {
   note.step = steps_.current_step();
-  const auto id = note.kind == "model" || note.kind == "loader" ? note.number("id") : std::nullopt;
+  const auto model = note_as<ModelNote>(note);
+  auto loader = note_as<LoaderNote>(note);
+  const NoteCount id = model ? model->id : loader ? loader->id : std::nullopt;
   const auto known = id ? note_keys_.find({note.kind, *id}) : note_keys_.end();
   if (known == note_keys_.end()) {
     if (notes_by_kind_.size() >= kMaxNoteKinds && !notes_by_kind_.contains(note.kind)) return;
@@ -122,10 +121,10 @@ void ProcessLog::store_note(Note note) {
   }
   const int64_t key = known != note_keys_.end() ? known->second : next_note_key_++;
   if (id) note_keys_[{note.kind, *id}] = key;
-  if (note.kind == "loader") {
-    const bool trains = steps_.trains(count_in(note, "id", 1e16).value_or(0));
-    note.fields["training"] = trains ? 1.0 : 0.0;
-    if (!trains) idle_loaders_[key] = note;
+  if (loader) {
+    loader->training = id && steps_.trains(*id);
+    if (id && loader->training.is_false()) idle_loaders_[key] = *loader;
+    note = stored_note(*loader);
   }
   writer_.put_note(process_, key, note);
 }
@@ -147,11 +146,10 @@ void ProcessLog::store_window(const wire::Event& done) {
 void ProcessLog::write(bool with_sites) {
   steps_.write(with_sites);
   std::erase_if(idle_loaders_, [this](auto& entry) {
-    Note note = entry.second;
-    const bool trains = steps_.trains(count_in(note, "id", 1e16).value_or(0));
-    note.fields["training"] = 1.0;
-    if (trains) writer_.put_note(process_, entry.first, note);
-    return trains;
+    LoaderNote loader = entry.second;
+    loader.training = steps_.trains(*loader.id);
+    if (loader.training.is_true()) writer_.put_note(process_, entry.first, stored_note(loader));
+    return loader.training.is_true();
   });
   rank_.source = steps_.step_count() > 0 ? steps_.source() : StepSource::none;
   rank_.peak_process_bytes = std::max(rank_.peak_process_bytes, steps_.peak_process_bytes());

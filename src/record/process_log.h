@@ -2,6 +2,7 @@
 
 #include "record/locations.h"
 #include "record/step_log.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 
@@ -34,7 +35,7 @@ class ProcessLog {
 
  private:
   void read_note(const wire::Event& event, std::string_view text);
-  void read_process_note(const Note& note);
+  void read_process_note(const ProcessNote& note);
   void store_note(Note note);
   void store_window(const wire::Event& done);
 
@@ -50,8 +51,8 @@ class ProcessLog {
   int64_t unreadable_ = 0;
 
   std::map<std::string, int> notes_by_kind_;
-  std::map<std::pair<std::string, double>, int64_t> note_keys_;  // a later note with the same id replaces the earlier
-  std::map<int64_t, Note> idle_loaders_;                         // not yet seen to train
+  std::map<std::pair<std::string, int64_t>, int64_t> note_keys_;  // a later note with the same id replaces the earlier
+  std::map<int64_t, LoaderNote> idle_loaders_;                    // not yet seen to train
   int64_t next_note_key_ = 0, windows_ = 0;
   std::vector<wire::Event> kernels_;
 };

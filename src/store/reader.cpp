@@ -13,6 +13,7 @@
 #include "store/catalog.h"
 #include "store/file_reader.h"
 #include "store/nodes.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 namespace {
@@ -21,7 +22,7 @@ namespace {
 auto claim_to_rank(const Rank& process) {
   const bool trains = process.source >= StepSource::backward;
   return std::tuple(process.world_size > 1, trains, process.source >= StepSource::forward, process.step_count(),
-                    process.last_note("exception") != nullptr, process.last_event_ns);
+                    last_note<ExceptionNote>(process).has_value(), process.last_event_ns);
 }
 
 std::vector<Rank> choose_ranks(std::vector<Rank> processes, RunInfo& info) {

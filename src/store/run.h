@@ -93,16 +93,13 @@ struct Site {
   int64_t bytes = 0;    // copied
 };
 
-// A fact that the probe reported; docs/run-format.md lists the kinds and their fields.
+// A fact about the script, in the form in which it is stored. Read and make one through its struct in store/notes.h.
 struct Note {
   std::string kind;
   int64_t time_ns = 0;
   int64_t step = 0;
   std::optional<Location> location;
   std::map<std::string, std::variant<double, std::string>, std::less<>> fields;  // true is 1; null is left out
-
-  std::optional<double> number(std::string_view key) const;
-  std::string text(std::string_view key) const;  // empty if absent
 };
 
 // Taken in the training process, at the same point of a step each time. A CPU has no allocator figures.
@@ -189,8 +186,6 @@ struct Rank {
   NamedSeries named_phases;  // torchpulse.phase with a name of the user's own: nanoseconds in each step
 
   int64_t step_count() const { return first_step + static_cast<int64_t>(steps.size()); }
-  std::vector<const Note*> notes_of(std::string_view kind) const;
-  const Note* last_note(std::string_view kind) const;
 };
 
 enum class Status : uint8_t { running, finished, failed, killed };

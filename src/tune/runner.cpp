@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "launch/obstacle.h"
 #include "launch/sandbox.h"
+#include "store/notes.h"
 #include "store/reader.h"
 #include "tune/failure.h"
 
@@ -83,15 +84,15 @@ void read_trial_result(const Json& result, Measurement& measurement) {
 
 void read_notes(const Rank& rank, ScriptFacts& facts) {
   bool half = false;
-  for (const Note* model : rank.notes_of("model")) {
+  for (const ModelNote& model : notes_of<ModelNote>(rank)) {
     facts.has_model = true;
-    facts.has_convolutions |= model->number("has_conv") == 1;
-    facts.float32 |= model->text("dtype").find("float32") != std::string::npos;
-    half |= model->text("autocast").find("16") != std::string::npos;
+    facts.has_convolutions |= model.has_conv.is_true();
+    facts.float32 |= model.has_float32_weights();
+    half |= model.autocasts_to_half();
   }
   facts.float32 &= !half;
-  facts.compiled = rank.last_note("compile") != nullptr;
-  if (const Note* framework = rank.last_note("framework")) facts.framework = framework->text("name");
+  facts.compiled = last_note<CompileNote>(rank).has_value();
+  if (const auto framework = last_note<FrameworkNote>(rank)) facts.framework = framework->name.value_or("");
 }
 
 void read_steps(const Rank& rank, Measurement& measurement) {

@@ -96,7 +96,8 @@ def test_run_records_the_gpu_time_of_its_own_process_and_the_energy(mac):
         from torchpulse._guest import notes
         pathlib.Path("pid").write_text(str(os.getpid()))
         torchpulse.step()
-        notes.note("process", device="mps")  # as the first tensor on a Mac's GPU does
+        # As the first tensor on a Mac's GPU does.
+        notes.Process(python="3", torch="2", rank=0, world_size=1, built_for="mps", device="mps").send()
         for _ in range(100):
             time.sleep(0.05)
             torchpulse.step()

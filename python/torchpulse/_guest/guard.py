@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torchpulse import _probe
-from torchpulse._guest.notes import note
+from torchpulse._guest import notes
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def guarded(function: Callable[..., Any], name: str | None = None) -> Callable[.
             if _from_signal_handler(error):
                 raise
             working = False
-            note("hook-failed", hook=name or function.__name__.strip("_"), error=f"{type(error).__name__}: {error}")
+            notes.HookFailed(hook=name or function.__name__.strip("_"), error=f"{type(error).__name__}: {error}").send()
             return None
 
     return guard

@@ -1,10 +1,15 @@
-"""Stores facts about the script with the run."""
+"""The kinds of note: facts about the script that are stored with the run.
+
+src/store/notes.h reads them and says what each field means. A field that is None is absent.
+"""
 
 from __future__ import annotations
 
 import json
 import math
+from dataclasses import dataclass
 from types import FrameType
+from typing import ClassVar
 
 from torchpulse import _probe
 
@@ -13,13 +18,16 @@ Place = FrameType | tuple[str, int, str] | None
 _MAX_TEXT = 8000
 
 
-def note(kind: str, where: Place = None, **fields: object) -> None:
-    """Store a fact with the run. Fields are numbers, booleans or text; None is left out."""
-    if isinstance(where, FrameType):
-        where = (where.f_code.co_filename, where.f_lineno, where.f_code.co_name)
-    location = where and {"file": _field(where[0]), "line": where[1] or 0, "function": _field(where[2])}
-    values = {key: _field(value) for key, value in fields.items()}
-    _probe.note(json.dumps({"kind": kind, "location": location, "fields": values}, ensure_ascii=False))
+class Note:
+    kind: ClassVar[str]
+
+    def send(self, where: Place = None) -> None:
+        """Store this with the run. The field `class_` is stored as `class`."""
+        if isinstance(where, FrameType):
+            where = (where.f_code.co_filename, where.f_lineno, where.f_code.co_name)
+        location = where and {"file": _field(where[0]), "line": where[1] or 0, "function": _field(where[2])}
+        fields = {name.removesuffix("_"): _field(value) for name, value in vars(self).items()}
+        _probe.note(json.dumps({"kind": self.kind, "location": location, "fields": fields}, ensure_ascii=False))
 
 
 def _field(value: object) -> object:
@@ -28,3 +36,152 @@ def _field(value: object) -> object:
     if value is None or isinstance(value, int):
         return value
     return str(value)[-_MAX_TEXT:].encode("utf-8", "replace").decode()
+
+
+@dataclass(kw_only=True)
+class Process(Note):
+    kind = "process"
+    python: str
+    torch: str
+    rank: int
+    world_size: int
+    built_for: str
+    device: str
+    name: str | None = None
+    uuid: str | None = None
+    capability: str | None = None
+    cores: int | None = None
+    memory_limit_bytes: int | None = None
+
+
+@dataclass(kw_only=True)
+class Model(Note):
+    kind = "model"
+    id: int
+    class_: str
+    parameters: int
+    dtype: str | None
+    device: str
+    autocast: str | None
+    compiled: bool
+    training: bool
+    has_conv: bool
+    tf32_matmul: bool | None = None
+    tf32_conv: bool | None = None
+
+
+@dataclass(kw_only=True)
+class Optimizer(Note):
+    kind = "optimizer"
+    class_: str
+    tensors: int
+    fused: bool
+    foreach: bool | None
+
+
+@dataclass(kw_only=True)
+class Loader(Note):
+    kind = "loader"
+    id: int
+    dataset: str
+    length: int | None
+    batch_size: int | None
+    num_workers: int
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory: bool
+    start_method: str
+
+
+@dataclass(kw_only=True)
+class Framework(Note):
+    kind = "framework"
+    name: str
+
+
+@dataclass(kw_only=True)
+class Compile(Note):
+    kind = "compile"
+    duration_ns: int
+    reason: str | None
+
+
+@dataclass(kw_only=True)
+class UncaughtException(Note):
+    kind = "exception"
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(kw_only=True)
+class HookFailed(Note):
+    kind = "hook-failed"
+    hook: str
+    error: str
+
+
+@dataclass(kw_only=True)
+class Census(Note):
+    kind = "census"
+    mapped_bytes: int | None
+
+
+@dataclass(kw_only=True)
+class Holder(Note):
+    kind = "holder"
+    name: str
+    items: int
+    device_bytes: int
+    host_bytes: int
+    steps: int
+    added_device_bytes: float
+    added_host_bytes: float
+    keeps_graph: bool
+    bounded: bool
+    in_dataset: bool
+
+
+@dataclass(kw_only=True)
+class CpuFallback(Note):
+    kind = "cpu-fallback"
+    op: str
+    calls: int | None = None
+    steps: int | None = None
+
+
+@dataclass(kw_only=True)
+class CudaOnlyCall(Note):
+    kind = "cuda-only-call"
+    call: str
+
+
+@dataclass(kw_only=True)
+class OpsStart(Note):
+    kind = "ops-start"
+
+
+@dataclass(kw_only=True)
+class OpsOperator(Note):
+    kind = "ops-operator"
+    name: str
+    calls: int
+    time_ns: int
+    flops: float
+
+
+@dataclass(kw_only=True)
+class OpsLayer(OpsOperator):
+    kind = "ops-layer"
+    class_: str
+
+
+@dataclass(kw_only=True)
+class OpsEnd(Note):
+    kind = "ops-end"
+    problem: str | None = None
+    steps: int | None = None
+    flops: float | None = None
+    overhead_ns: int | None = None
+    peak_flops_per_s: float | None = None
+    dtype: str | None = None

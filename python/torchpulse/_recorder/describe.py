@@ -6,8 +6,7 @@ import sys
 import traceback
 from typing import Any
 
-from torchpulse._guest import user_code
-from torchpulse._guest.notes import note
+from torchpulse._guest import notes, user_code
 
 _HELPERS = ("torch.nn.modules", "torchvision.transforms", "torchmetrics", "torchaudio.transforms", "kornia")
 
@@ -45,37 +44,38 @@ def is_model(module: Any) -> bool:
     return not all(type(part).__module__.startswith(_HELPERS) for part in module.modules())
 
 
-def model_fields(torch: Any, module: Any) -> dict[str, Any]:
+def model(torch: Any, module: Any) -> notes.Model:
     tensor = first_tensor(module)
     device_type = "cpu" if tensor is None else tensor.device.type
     parts = list(module.modules())
     inner = getattr(module, "_orig_mod", module)
     lazy = torch.nn.parameter.UninitializedParameter
-    fields = {
-        "id": id(module) + torch.is_grad_enabled(),
-        "class": type(inner).__name__,
-        "parameters": sum(parameter.numel() for parameter in module.parameters() if not isinstance(parameter, lazy)),
-        "dtype": None if tensor is None else _dtype_name(tensor.dtype),
-        "device": device_type,
-        "autocast": autocast_dtype(torch, device_type),
-        "compiled": inner is not module or vars(module).get("_compiled_call_impl") is not None,
-        "training": module.training and torch.is_grad_enabled(),
-        "has_conv": any(isinstance(part, torch.nn.modules.conv._ConvNd) for part in parts),
-    }
+    note = notes.Model(
+        id=id(module) + torch.is_grad_enabled(),
+        class_=type(inner).__name__,
+        parameters=sum(parameter.numel() for parameter in module.parameters() if not isinstance(parameter, lazy)),
+        dtype=None if tensor is None else _dtype_name(tensor.dtype),
+        device=device_type,
+        autocast=autocast_dtype(torch, device_type),
+        compiled=inner is not module or vars(module).get("_compiled_call_impl") is not None,
+        training=module.training and torch.is_grad_enabled(),
+        has_conv=any(isinstance(part, torch.nn.modules.conv._ConvNd) for part in parts),
+    )
     if device_type == "cuda":
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
         has_new_switch = hasattr(cudnn, "conv")
-        fields["tf32_matmul"] = _uses_tf32(matmul if has_new_switch else None, matmul)
-        fields["tf32_conv"] = _uses_tf32(cudnn.conv if has_new_switch else None, cudnn)
-    return fields
+        note.tf32_matmul = _uses_tf32(matmul if has_new_switch else None, matmul)
+        note.tf32_conv = _uses_tf32(cudnn.conv if has_new_switch else None, cudnn)
+    return note
 
 
 def optimizer(optimizer: Any) -> None:
     groups = optimizer.param_groups
     tensors = sum(len(group["params"]) for group in groups)
     first = groups[0] if groups else {}
-    fields = {"class": type(getattr(optimizer, "optimizer", optimizer)).__name__, "tensors": tensors}
-    note("optimizer", user_code.user_frame(), fused=bool(first.get("fused")), foreach=first.get("foreach"), **fields)
+    name = type(getattr(optimizer, "optimizer", optimizer)).__name__
+    note = notes.Optimizer(class_=name, tensors=tensors, fused=bool(first.get("fused")), foreach=first.get("foreach"))
+    note.send(user_code.user_frame())
 
 
 def loader(loader: Any, identity: int) -> None:
@@ -83,9 +83,7 @@ def loader(loader: Any, identity: int) -> None:
     context = loader.multiprocessing_context
     # Asking for the default would fix it, and the script may still want to choose.
     method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
-    note(
-        "loader",
-        user_code.user_frame(),
+    notes.Loader(
         id=identity,
         batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
         num_workers=loader.num_workers,
@@ -95,7 +93,7 @@ def loader(loader: Any, identity: int) -> None:
         start_method=method or multiprocessing.get_all_start_methods()[0],
         length=_length(loader),
         dataset=type(loader.dataset).__name__,
-    )
+    ).send(user_code.user_frame())
 
 
 def _length(loader: Any) -> int | None:
@@ -112,11 +110,17 @@ def framework() -> None:
     """By what is running the step, since a script may import a framework and not use it."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     if any(file.endswith("/transformers/trainer.py") for file in files):
-        note("framework", name="trainer")
+        notes.Framework(name="trainer").send()
     elif any("/lightning/pytorch/" in file or "/pytorch_lightning/" in file for file in files):
-        note("framework", name="lightning")
+        notes.Framework(name="lightning").send()
     elif any("/accelerate/optimizer.py" in file or "/accelerate/accelerator.py" in file for file in files):
-        note("framework", name="accelerate")
+        notes.Framework(name="accelerate").send()
+
+
+def compilation(code: Any, duration_ns: int) -> None:
+    failed_guards = getattr(sys.modules.get("torch._dynamo.utils"), "guard_failures", {}).get(code)
+    reason = failed_guards[-1] if failed_guards else None
+    notes.Compile(duration_ns=duration_ns, reason=reason).send((code.co_filename, code.co_firstlineno, code.co_name))
 
 
 def exception(error: BaseException) -> None:
@@ -124,10 +128,8 @@ def exception(error: BaseException) -> None:
         (frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     users = [place for place in places if user_code.is_user_file(place[0])]
-    note(
-        "exception",
-        users[-1] if users else None,
+    notes.UncaughtException(
         type=type(error).__name__,
         message=str(error)[:2000],
         traceback="".join(traceback.format_exception(error)),
-    )
+    ).send(users[-1] if users else None)

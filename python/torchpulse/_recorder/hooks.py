@@ -11,10 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torchpulse import _probe
-from torchpulse._guest import patch
+from torchpulse._guest import notes, patch
 from torchpulse._guest.guard import guarded
-from torchpulse._guest.notes import note
-from torchpulse._recorder import collectives
+from torchpulse._recorder import collectives, describe
 
 # Tensor methods, as (name, hook, call).
 _READS = [
@@ -111,7 +110,7 @@ def _intercept(owner: Any, path: str, hook: str, call: str) -> None:
     except AttributeError:
         problem = "is not in this PyTorch"
     if problem:
-        note("hook-failed", hook=path, error=f"it {problem}")
+        notes.HookFailed(hook=path, error=f"it {problem}").send()
 
 
 def _when_imported(name: str, hook: Callable[[Any], None]) -> None:
@@ -220,11 +219,7 @@ def _hook_compiler(dynamo: Any) -> None:
         finally:
             _probe.leave(token)
         if getattr(result, "guarded_code", result) is not None:
-            note(
-                "compile",
-                (code.co_filename, code.co_firstlineno, code.co_name),
-                duration_ns=time.monotonic_ns() - start,
-            )
+            describe.compilation(code, time.monotonic_ns() - start)
         return result
 
     patch.while_recording.set(convert_frame, "_compile", timed)

@@ -13,7 +13,6 @@ from typing import Any
 from torchpulse import _devices, _probe
 from torchpulse._guest import active, guard, notes, patch, steps, user_code
 from torchpulse._guest.guard import guarded
-from torchpulse._guest.notes import note
 from torchpulse._recorder import describe, hooks, watchers
 
 _SHORTEST_GAP_NS = 10_000_000
@@ -31,7 +30,7 @@ class Recording:
         self.adapter = _devices.Adapter(torch, None)
         self._first_step_ns = 0
         self._next_sample_ns = 0
-        self._model: tuple[dict[str, Any], notes.Place] | None = None
+        self._model: tuple[notes.Model, notes.Place] | None = None
         self._models_noted = 0
         self._work_devices: set[str] = set()
         self._device_memory = guarded(lambda: self.adapter.memory(), "the device's memory")
@@ -63,7 +62,7 @@ class Recording:
         # A script may try the GPU out and then leave its model on the CPU.
         if self._work_devices != {"cpu"}:
             fields.update(guarded(self.adapter.describe, "the device's name")() or {}, device=self.adapter.type)
-        note("process", python=platform.python_version(), torch=torch.__version__, **fields)
+        notes.Process(python=platform.python_version(), torch=torch.__version__, **fields).send()
 
     def _note_work(self, tensor: Any) -> None:
         """`tensor` is a model's or a loss."""
@@ -92,17 +91,17 @@ class Recording:
             self._models_noted += 1
             frame = user_code.user_frame()
             place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-            self._model = (describe.model_fields(self.torch, module), place)
-            note("model", place, **self._model[0])
+            self._model = (describe.model(self.torch, module), place)
+            self._model[0].send(place)
         return True
 
     def _inside_model(self) -> None:
         """Frameworks turn autocast on inside the outermost call."""
-        if self._model is not None and self._model[0]["autocast"] is None:
-            fields, place = self._model
-            fields["autocast"] = describe.autocast_dtype(self.torch, fields["device"])
-            if fields["autocast"] is not None:
-                note("model", place, **fields)
+        if self._model is not None and self._model[0].autocast is None:
+            model, place = self._model
+            model.autocast = describe.autocast_dtype(self.torch, model.device)
+            if model.autocast is not None:
+                model.send(place)
 
     def _describe_loop(self) -> None:
         self.describe_process()

@@ -18,8 +18,8 @@ constexpr double kAcceptableSavingShare = 0.02;
 constexpr double kMostBusyCopying = 0.1;
 constexpr double kShareOfOneSave = 0.75;
 
-std::string saving_advice(const Facts& facts, int64_t every) {
-  switch (facts.framework) {
+std::string saving_advice(const RuleInput& input, int64_t every) {
+  switch (input.framework) {
     case Framework::trainer:
       return fmt::format("Set save_strategy=\"steps\" and save_steps={} or more in TrainingArguments", every);
     case Framework::lightning:
@@ -33,11 +33,11 @@ std::string saving_advice(const Facts& facts, int64_t every) {
 
 // A save's own copies to the host keep the GPU slightly busy for its sensors, and that work goes with the save.
 // Where saves take most of the time, the median reading is one taken during a save.
-double copying_seen_as_work(const Facts& facts) {
-  const double saving = facts.step.phase[Phase::checkpoint];
-  if (facts.summary.gpu_source != "sensors" || saving < facts.step.time / 2) return 0;
+double copying_seen_as_work(const RuleInput& input) {
+  const double saving = input.step.phase[Phase::checkpoint];
+  if (input.summary.gpu_source != "sensors" || saving < input.step.time / 2) return 0;
   std::vector<double> readings;
-  for (const SensorSample& sample : facts.steady_sensors()) {
+  for (const SensorSample& sample : input.steady_sensors()) {
     if (const auto busy = own_gpu_busy(sample)) readings.push_back(*busy);
   }
   const double level = median(std::move(readings)).value_or(0);
@@ -51,17 +51,17 @@ int64_t round_interval(double steps) {
 }
 
 // Their time is an estimate, and their number is not known.
-Findings saves_by_hand(const Facts& facts, const OwnWork& own) {
-  const double lost = recoverable(facts, own.time + facts.step.phase[Phase::checkpoint]);
-  auto finding = time_finding(facts, lost);
+Findings saves_by_hand(const RuleInput& input, const OwnWork& own) {
+  const double lost = recoverable(input, own.time + input.step.phase[Phase::checkpoint]);
+  auto finding = time_finding(input, lost);
   int64_t longest = 0;
-  facts.each_steady_step([&](const Step& step, int64_t) { longest = std::max(longest, step.phase_ns[Phase::other]); });
+  input.each_steady_step([&](const Step& step, int64_t) { longest = std::max(longest, step.phase_ns[Phase::other]); });
   const bool one_save =
-      static_cast<double>(longest) > kShareOfOneSave * own.time * static_cast<double>(facts.step.count);
+      static_cast<double>(longest) > kShareOfOneSave * own.time * static_cast<double>(input.step.count);
   if (!finding || one_save) return {};
-  const double useful = std::max(facts.step.time - lost, 0.01 * facts.step.time);
+  const double useful = std::max(input.step.time - lost, 0.01 * input.step.time);
   finding->location = location_of(own.site);
-  finding->evidence = fmt::format("Training stands still for saves about {}.", share_of_step(facts, lost));
+  finding->evidence = fmt::format("Training stands still for saves about {}.", share_of_step(input, lost));
   finding->advice = fmt::format("Save {} times less often, or write a CPU copy of the state from another thread.",
                                 format_count(round_interval(lost / (kAcceptableSavingShare * useful))));
   return {*finding};
@@ -69,26 +69,26 @@ Findings saves_by_hand(const Facts& facts, const OwnWork& own) {
 
 }  // namespace
 
-Findings checkpoint_stall(const Facts& facts) {
-  if (const OwnWork own = own_saves(facts); own.time > facts.step.phase[Phase::checkpoint]) {
-    if (Findings findings = saves_by_hand(facts, own); !findings.empty()) return findings;
+Findings checkpoint_stall(const RuleInput& input) {
+  if (const OwnWork own = own_saves(input); own.time > input.step.phase[Phase::checkpoint]) {
+    if (Findings findings = saves_by_hand(input, own); !findings.empty()) return findings;
   }
-  const double saving = facts.step.phase[Phase::checkpoint];
-  const double lost = std::min(saving, recoverable(facts, saving) + copying_seen_as_work(facts));
-  auto finding = time_finding(facts, lost);
+  const double saving = input.step.phase[Phase::checkpoint];
+  const double lost = std::min(saving, recoverable(input, saving) + copying_seen_as_work(input));
+  auto finding = time_finding(input, lost);
   if (!finding) return {};
   double saves = 0;
-  facts.each_steady_step([&](const Step& step, int64_t) { saves += step.phase_ns[Phase::checkpoint] > 0; });
+  input.each_steady_step([&](const Step& step, int64_t) { saves += step.phase_ns[Phase::checkpoint] > 0; });
   // One save is no habit, however large it looms in a short run.
   if (saves < 2) return {};
-  const double interval = static_cast<double>(facts.step.count) / saves;
+  const double interval = static_cast<double>(input.step.count) / saves;
   const double each = lost * interval;
-  const double useful = std::max(facts.step.time - lost, 0.01 * facts.step.time);
-  finding->location = location_of(facts.slowest_site(Phase::checkpoint));
+  const double useful = std::max(input.step.time - lost, 0.01 * input.step.time);
+  finding->location = location_of(input.slowest_site(Phase::checkpoint));
   finding->evidence = fmt::format("Training stands still for checkpoints {} of the time: {} for a save, every {}.",
-                                  format_share(lost / facts.step.time), format_duration(each),
+                                  format_share(lost / input.step.time), format_duration(each),
                                   interval < 1.5 ? "step" : counted(interval, "step"));
-  finding->advice = saving_advice(facts, round_interval(each / (kAcceptableSavingShare * useful))) + ".";
+  finding->advice = saving_advice(input, round_interval(each / (kAcceptableSavingShare * useful))) + ".";
   return {*finding};
 }
 

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/text.h"
@@ -12,8 +10,8 @@ namespace {
 constexpr const char* kFindMissingKernels =
     " A newer PyTorch may have the kernel; `torchpulse check` lists all that a script lacks.";
 
-std::optional<Finding> missing_kernel(const Note* error) {
-  const std::string message = error ? error->text("message") : "";
+std::optional<Finding> missing_kernel(const std::optional<ExceptionNote>& error) {
+  const std::string message = error ? error->message.value_or("") : "";
   if (!contains_any(message, {"is not currently implemented for the MPS device"})) return std::nullopt;
   const std::vector<std::string> quoted = split(message, '\'');
   return Finding{
@@ -26,24 +24,28 @@ std::optional<Finding> missing_kernel(const Note* error) {
       .weight = 1};
 }
 
+// Empty for an operator that is rare, or that ran only outside the steps that were watched.
+std::string how_often(const CpuFallbackNote& note) {
+  if (!note.calls || !(note.steps > 0)) return "";
+  const double calls = static_cast<double>(*note.calls) / static_cast<double>(*note.steps);
+  if (calls < 0.5) return "";
+  return calls < 1.5 ? " in every step" : " " + counted(calls, "time") + " a step";
+}
+
 }  // namespace
 
-Findings cpu_fallback(const Facts& facts) {
+Findings cpu_fallback(const RuleInput& input) {
   Findings findings;
-  if (const auto failure = missing_kernel(facts.rank.last_note("exception"))) findings.push_back(*failure);
-  for (const Note* note : facts.rank.notes_of("cpu-fallback")) {
-    // Without a count it was seen only outside the steps that were watched: in set-up, or rarely.
-    const double calls = number_in(note, "calls") / std::max(number_in(note, "steps"), 1.0);
-    const std::string often = calls < 0.5   ? ""
-                              : calls < 1.5 ? " in every step"
-                                            : " " + counted(calls, "time") + " a step";
+  if (const auto failure = missing_kernel(last_note<ExceptionNote>(input.rank))) findings.push_back(*failure);
+  for (const CpuFallbackNote& note : notes_of<CpuFallbackNote>(input.rank)) {
+    const std::string often = how_often(note);
     findings.push_back(
         {.severity = often.empty() ? Severity::info : Severity::warning,
-         .location = note->location,
+         .location = note.location,
          .evidence =
              fmt::format("{} has no MPS kernel and runs on the CPU{}. Each call waits for the GPU and copies its "
                          "tensors there and back.",
-                         note->text("op"), often),
+                         note.op.value_or("An operator"), often),
          .advice = std::string("Use another operator, or call it once on a whole batch.") + kFindMissingKernels,
          .weight = 0.4});
   }

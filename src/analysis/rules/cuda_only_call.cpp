@@ -12,39 +12,39 @@ struct Habit {
   std::string effect, remedy;
 };
 
-Habit autocast_habit(const Facts& facts) {
+Habit autocast_habit(const RuleInput& input) {
   const char* effect = "does nothing without CUDA: the model stays in float32";
-  if (facts.on_mps() && !facts.torch_at_least(2, 5))
+  if (input.on_mps() && !input.torch_at_least(2, 5))
     return {Severity::warning, effect, "Use torch.autocast(device.type), which needs PyTorch 2.5 or later on MPS."};
   return {Severity::warning, effect,
           "Use torch.autocast(device.type), and let `torchpulse tune` measure whether it is faster on this machine."};
 }
 
-Habit scaler_habit(const Facts& facts) {
+Habit scaler_habit(const RuleInput& input) {
   const char* effect = "is disabled without CUDA: it scales nothing";
   // On MPS it fails before 2.8, and zeroes half-precision gradients before 2.13.
-  if (facts.on_mps() ? facts.torch_at_least(2, 13) : facts.torch_at_least(2, 3))
+  if (input.on_mps() ? input.torch_at_least(2, 13) : input.torch_at_least(2, 3))
     return {Severity::warning, effect, "Use torch.amp.GradScaler(device.type), or bfloat16, which needs no scaler."};
   return {Severity::warning, effect,
           "Pass enabled=device.type == \"cuda\", and use bfloat16 elsewhere: it needs no scaler."};
 }
 
-Habit cuda_habit(const Facts& facts, const std::string& call) {
-  if (contains_any(call, {"autocast"})) return autocast_habit(facts);
-  if (contains_any(call, {"GradScaler"})) return scaler_habit(facts);
+Habit cuda_habit(const RuleInput& input, const std::string& call) {
+  if (contains_any(call, {"autocast"})) return autocast_habit(input);
+  if (contains_any(call, {"GradScaler"})) return scaler_habit(input);
   if (contains_any(call, {"empty_cache"})) {
     return {Severity::info, "does nothing without CUDA",
-            facts.on_mps() ? "Use torch.mps.empty_cache()." : "The CPU has no such cache; remove the call."};
+            input.on_mps() ? "Use torch.mps.empty_cache()." : "The CPU has no such cache; remove the call."};
   }
   return {Severity::warning, "can only report 0 without CUDA",
           fmt::format("Use torchpulse.memory(), which works on every device{}.",
-                      facts.on_mps() ? ", or torch.mps.current_allocated_memory() and driver_allocated_memory()" : "")};
+                      input.on_mps() ? ", or torch.mps.current_allocated_memory() and driver_allocated_memory()" : "")};
 }
 
-std::optional<Finding> failed_for_lack_of_cuda(const Note* error) {
-  if (!error ||
-      !contains_any(error->text("message"), {"not compiled with CUDA enabled", "Found no NVIDIA driver",
-                                             "No CUDA GPUs are available", "deserialize object on a CUDA device"}))
+std::optional<Finding> failed_for_lack_of_cuda(const std::optional<ExceptionNote>& error) {
+  if (!error || !error->message ||
+      !contains_any(*error->message, {"not compiled with CUDA enabled", "Found no NVIDIA driver",
+                                      "No CUDA GPUs are available", "deserialize object on a CUDA device"}))
     return std::nullopt;
   return Finding{.severity = Severity::critical,
                  .location = error->location,
@@ -55,23 +55,24 @@ std::optional<Finding> failed_for_lack_of_cuda(const Note* error) {
                  .weight = 1};
 }
 
-bool same_line(const Note& a, const Note& b) {
+bool same_line(const NoteOrigin& a, const NoteOrigin& b) {
   return a.location && b.location && a.location->line == b.location->line && a.location->file == b.location->file;
 }
 
 }  // namespace
 
-Findings cuda_only_call(const Facts& facts) {
-  if (facts.on_cuda()) return {};
+Findings cuda_only_call(const RuleInput& input) {
+  if (input.on_cuda()) return {};
   Findings findings;
-  if (const auto failure = failed_for_lack_of_cuda(facts.rank.last_note("exception"))) findings.push_back(*failure);
-  const auto notes = facts.rank.notes_of("cuda-only-call");
+  if (const auto failure = failed_for_lack_of_cuda(last_note<ExceptionNote>(input.rank))) findings.push_back(*failure);
+  const auto notes = notes_of<CudaOnlyCallNote>(input.rank);
   for (auto note = notes.begin(); note != notes.end(); ++note) {
-    if (std::any_of(notes.begin(), note, [&](const Note* earlier) { return same_line(*earlier, **note); })) continue;
-    const std::string call = (*note)->text("call");
-    const Habit habit = cuda_habit(facts, call);
+    const auto on_its_line = [&](const NoteOrigin& earlier) { return same_line(earlier, *note); };
+    if (!note->call || std::any_of(notes.begin(), note, on_its_line)) continue;
+    const std::string& call = *note->call;
+    const Habit habit = cuda_habit(input, call);
     findings.push_back({.severity = habit.severity,
-                        .location = (*note)->location,
+                        .location = note->location,
                         .evidence = fmt::format("{} {}.", call, habit.effect),
                         .advice = habit.remedy,
                         .weight = 0.3});

@@ -21,12 +21,12 @@ double typical_gain(const std::string& capability, bool tf32) {
   return capability == "8.0" || capability.starts_with("9.") || capability.starts_with("10.") ? 5 : 2;
 }
 
-bool uses_half_precision(const Facts& facts) {
-  for (const Note* model : facts.rank.notes_of("model")) {
-    if (contains_any(model->text("autocast"), {"16"})) return true;
+bool uses_half_precision(const RuleInput& input) {
+  for (const ModelNote& model : notes_of<ModelNote>(input.rank)) {
+    if (model.autocasts_to_half()) return true;
   }
   // The model's note cannot show autocast that is on only in a part of it.
-  for (const KernelWindow& window : facts.rank.windows) {
+  for (const KernelWindow& window : input.rank.windows) {
     for (const std::string& name : window.names) {
       if (contains_any(name, {"bf16", "BFloat16", "bfloat16", "f16f16", "fp16", "c10::Half", "3c104Half"})) return true;
     }
@@ -34,9 +34,9 @@ bool uses_half_precision(const Facts& facts) {
   return false;
 }
 
-std::string precision_option(const Facts& facts, bool bf16) {
+std::string precision_option(const RuleInput& input, bool bf16) {
   const std::string_view name = bf16 ? "bf16" : "fp16";
-  switch (facts.framework) {
+  switch (input.framework) {
     case Framework::trainer:
       return fmt::format("{}=True in TrainingArguments", name);
     case Framework::lightning:
@@ -47,43 +47,43 @@ std::string precision_option(const Facts& facts, bool bf16) {
       break;
   }
   return fmt::format("`with torch.autocast(\"{}\", dtype=torch.{}):` around the forward pass and the loss{}",
-                     facts.rank.device.type, bf16 ? "bfloat16" : "float16",
-                     bf16 || !facts.trains() ? "" : ", with a GradScaler");
+                     input.rank.device.type, bf16 ? "bfloat16" : "float16",
+                     bf16 || !input.trains() ? "" : ", with a GradScaler");
 }
 
 }  // namespace
 
-Findings full_precision(const Facts& facts) {
-  const MeanStep& step = facts.step;
-  if (!facts.model || !step.gpu || *step.gpu < std::max(kGpuBoundShare * step.time, kShortestGpuStep)) return {};
-  if (!contains_any(facts.model->text("dtype"), {"float32"}) || uses_half_precision(facts)) return {};
+Findings full_precision(const RuleInput& input) {
+  const MeanStep& step = input.step;
+  if (!input.model || !step.gpu || *step.gpu < std::max(kGpuBoundShare * step.time, kShortestGpuStep)) return {};
+  if (!input.model->has_float32_weights() || uses_half_precision(input)) return {};
   // A recipe has settled the matter by measurement.
-  if (facts.info.settings.contains("precision")) return {};
+  if (input.info.settings.contains("precision")) return {};
   // Without tensor cores, or before bf16 autocast came to MPS, there is nothing safe to gain.
-  const int generation = std::atoi(facts.rank.device.capability.c_str());
-  if (facts.on_mps() ? !facts.torch_at_least(2, 6) : generation > 0 && generation < 7) return {};
+  const int generation = std::atoi(input.rank.device.capability.c_str());
+  if (input.on_mps() ? !input.torch_at_least(2, 6) : generation > 0 && generation < 7) return {};
 
   const bool bf16 = generation != 7;
-  const bool tf32 = facts.on_cuda() && bf16 &&
-                    number_in(facts.model, number_in(facts.model, "has_conv") != 0 ? "tf32_conv" : "tf32_matmul") != 0;
-  Finding finding{.location = location_of(facts.slowest_site(Phase::forward))};
-  if (!finding.location) finding.location = location_of(facts.model);
+  const NoteFlag tf32_switch = input.model->has_conv.is_true() ? input.model->tf32_conv : input.model->tf32_matmul;
+  const bool tf32 = input.on_cuda() && bf16 && tf32_switch.is_true();
+  Finding finding{.location = location_of(input.slowest_site(Phase::forward))};
+  if (!finding.location) finding.location = location_of(input.model);
   finding.evidence = fmt::format("The GPU is busy {} of the time, and the model computes in {} without autocast.",
                                  format_share(*step.gpu / step.time), tf32 ? "TF32" : "float32");
-  if (facts.on_mps()) {
+  if (input.on_mps()) {
     finding.advice = fmt::format(
         "Mixed precision saves memory, but is faster on some Macs and slower on others. Let "
         "`torchpulse tune` measure it before you use {}.",
-        precision_option(facts, bf16));
+        precision_option(input, bf16));
     return {finding};
   }
-  const double saved = *step.gpu * (1 - 1 / typical_gain(facts.rank.device.capability, tf32));
+  const double saved = *step.gpu * (1 - 1 / typical_gain(input.rank.device.capability, tf32));
   finding.severity = Severity::warning;
   finding.weight = saved / step.time;
   finding.expected_speedup = step.time / (step.time - saved);
   finding.advice =
       fmt::format("Use {}. `torchpulse tune` measures the gain and checks that the loss follows the same path.",
-                  precision_option(facts, bf16));
+                  precision_option(input, bf16));
   return {finding};
 }
 

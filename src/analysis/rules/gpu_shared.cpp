@@ -17,17 +17,17 @@ constexpr double kLargeShareOfCard = 0.25;
 
 }  // namespace
 
-Findings gpu_shared(const Facts& facts) {
-  if (!facts.on_gpu()) return {};
+Findings gpu_shared(const RuleInput& input) {
+  if (!input.on_gpu()) return {};
   std::vector<double> busy, bytes;
-  for (const SensorSample& sample : facts.steady_sensors()) {
+  for (const SensorSample& sample : input.steady_sensors()) {
     if (sample.gpu_others_busy) busy.push_back(*sample.gpu_others_busy);
     if (sample.gpu_others_memory_bytes) bytes.push_back(static_cast<double>(*sample.gpu_others_memory_bytes));
   }
   const double share = busy.size() >= 3 ? *mean(busy) : 0;
   const double held = median(bytes).value_or(0);
-  const auto limit = static_cast<double>(facts.rank.device.memory_limit_bytes.value_or(0));
-  const bool crowded = facts.on_cuda() && limit > 0 && held >= kLargeShareOfCard * limit;
+  const auto limit = static_cast<double>(input.rank.device.memory_limit_bytes.value_or(0));
+  const bool crowded = input.on_cuda() && limit > 0 && held >= kLargeShareOfCard * limit;
   if (share < kNoticeableSharing && !crowded) return {};
 
   Finding finding{.severity = share >= kHeavySharing ? Severity::warning : Severity::info, .weight = share};
@@ -37,7 +37,7 @@ Findings gpu_shared(const Facts& facts) {
                                                         : share < kNoticeableSharing ? holding
                                                                                      : working + " and " + holding);
   finding.advice = fmt::format("`torchpulse top` lists them. Stop them{}.",
-                               facts.on_cuda() ? ", or pick a free GPU with CUDA_VISIBLE_DEVICES" : " while you train");
+                               input.on_cuda() ? ", or pick a free GPU with CUDA_VISIBLE_DEVICES" : " while you train");
   return {finding};
 }
 

@@ -51,14 +51,14 @@ std::optional<Growth> growth_throughout(std::span<const double> steps, std::span
 
 }  // namespace
 
-std::optional<Growth> steady_growth(const Facts& facts, MemoryCounter counter) {
-  const int64_t first_step = facts.rank.first_step + static_cast<int64_t>(facts.summary.warmup_steps);
+std::optional<Growth> steady_growth(const RuleInput& input, MemoryCounter counter) {
+  const int64_t first_step = input.rank.first_step + static_cast<int64_t>(input.summary.warmup_steps);
   std::vector<double> steps, bytes;
-  for (const MemorySample& sample : facts.rank.memory) {
+  for (const MemorySample& sample : input.rank.memory) {
     if (sample.step < first_step || !(sample.*counter)) continue;
     if (!steps.empty() && static_cast<double>(sample.step) <= steps.back()) continue;
     // When the script's main() returns, it frees what it has leaked.
-    const bool after_loop = facts.rank.steps.empty() || sample.time_ns > facts.rank.steps.back().end_ns();
+    const bool after_loop = input.rank.steps.empty() || sample.time_ns > input.rank.steps.back().end_ns();
     if (after_loop && !bytes.empty() && static_cast<double>(*(sample.*counter)) < bytes.back()) continue;
     steps.push_back(static_cast<double>(sample.step));
     bytes.push_back(static_cast<double>(*(sample.*counter)));

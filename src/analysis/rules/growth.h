@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "analysis/rules/facts.h"
+#include "analysis/rules/rule_input.h"
 
 namespace torchpulse::rules {
 
@@ -18,6 +18,6 @@ struct Growth {
 using MemoryCounter = std::optional<int64_t> MemorySample::*;
 
 // Over the steady steps, or else over their later half.
-std::optional<Growth> steady_growth(const Facts& facts, MemoryCounter counter);
+std::optional<Growth> steady_growth(const RuleInput& input, MemoryCounter counter);
 
 }  // namespace torchpulse::rules

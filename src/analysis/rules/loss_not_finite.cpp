@@ -9,29 +9,27 @@
 namespace torchpulse::rules {
 namespace {
 
-std::string divergence_advice(const Facts& facts, bool ever_finite) {
+std::string divergence_advice(const RuleInput& input, bool ever_finite) {
   if (!ever_finite) {
     return "Check the inputs and labels for NaN, and the loss for log(0) or a division by 0. "
            "torch.autograd.set_detect_anomaly(True) names the operation.";
   }
-  const char* clipping = facts.framework == Framework::trainer      ? "max_grad_norm in TrainingArguments"
-                         : facts.framework == Framework::lightning  ? "Trainer(gradient_clip_val=1.0)"
-                         : facts.framework == Framework::accelerate ? "accelerator.clip_grad_norm_"
+  const char* clipping = input.framework == Framework::trainer      ? "max_grad_norm in TrainingArguments"
+                         : input.framework == Framework::lightning  ? "Trainer(gradient_clip_val=1.0)"
+                         : input.framework == Framework::accelerate ? "accelerator.clip_grad_norm_"
                                                                     : "torch.nn.utils.clip_grad_norm_";
   std::string advice =
       fmt::format("Check that step's batch for NaN, lower the learning rate, or clip gradients with {}.", clipping);
-  const std::string autocast = facts.model ? facts.model->text("autocast") : "";
-  if (contains_any(autocast, {"float16"}) && !contains_any(autocast, {"bfloat16"}))
-    advice += " float16 overflows at 65,504; bfloat16 does not.";
+  if (input.model && input.model->autocast == "float16") advice += " float16 overflows at 65,504; bfloat16 does not.";
   return advice;
 }
 
 }  // namespace
 
-Findings loss_not_finite(const Facts& facts) {
+Findings loss_not_finite(const RuleInput& input) {
   const Step *first_bad = nullptr, *last_good = nullptr, *last = nullptr;
   double bad = 0;
-  for (const Step& step : facts.rank.steps) {
+  for (const Step& step : input.rank.steps) {
     if (!step.has_loss) continue;
     last = &step;
     if (!std::isfinite(step.loss)) {
@@ -43,13 +41,13 @@ Findings loss_not_finite(const Facts& facts) {
   }
   if (!first_bad) return {};
   const auto number = [&](const Step* step) {
-    return format_count(facts.rank.first_step + (step - facts.rank.steps.data()));
+    return format_count(input.rank.first_step + (step - input.rank.steps.data()));
   };
   const bool recovered = std::isfinite(last->loss);
-  const bool began_earlier = !last_good && facts.rank.first_step > 0;
+  const bool began_earlier = !last_good && input.rank.first_step > 0;
 
   Finding finding{.severity = recovered ? Severity::warning : Severity::critical,
-                  .location = location_of(facts.slowest_site(Phase::backward)),
+                  .location = location_of(input.slowest_site(Phase::backward)),
                   .weight = 0.98};
   finding.evidence = fmt::format("The loss was {} {} at step {}", began_earlier ? "already" : "first seen to be",
                                  std::isnan(first_bad->loss) ? "NaN" : "infinite", number(first_bad));
@@ -57,7 +55,7 @@ Findings loss_not_finite(const Facts& facts) {
     finding.evidence += fmt::format(", after {} at step {}", format_number(last_good->loss), number(last_good));
   finding.evidence += recovered ? fmt::format(". It was not finite in {}, and is finite again.", counted(bad, "step"))
                                 : ". It has not recovered.";
-  finding.advice = divergence_advice(facts, last_good || began_earlier || recovered);
+  finding.advice = divergence_advice(input, last_good || began_earlier || recovered);
   return {finding};
 }
 

@@ -16,12 +16,12 @@ constexpr double kWarningLostInAll = 100 * kMillisecond;  // less can be one hic
 constexpr double kReadsOfALoop = 8;                       // with so many a step, the code between them goes too
 constexpr double kSlowestCopyBytesPerNs = 2;
 
-double calls_per_step(const Facts& facts, Phase phase) {
+double calls_per_step(const RuleInput& input, Phase phase) {
   double calls = 0;
-  for (const Site& site : facts.rank.sites) {
+  for (const Site& site : input.rank.sites) {
     if (site.phase == phase) calls += static_cast<double>(site.calls);
   }
-  return facts.per_step(calls);
+  return input.per_step(calls);
 }
 
 // Arithmetic outside any module is sampled in the same way, so only the names can tell.
@@ -47,81 +47,81 @@ bool makes_batches(const Location& location) {
                                                       ".read(", "tokenizer(", "get_batch(", "next_batch("});
 }
 
-OwnWork own_work(const Facts& facts, bool (*is_such_work)(const Location&)) {
+OwnWork own_work(const RuleInput& input, bool (*is_such_work)(const Location&)) {
   OwnWork own;
   double sampled = 0, in_work = 0;
-  for (const Site& site : facts.rank.sites) {
+  for (const Site& site : input.rank.sites) {
     if (site.call != "sampled") continue;
     sampled += static_cast<double>(site.time_ns);
     if (site.calls < kFewestSightings || !is_such_work(site.location)) continue;
     in_work += static_cast<double>(site.time_ns);
     if (!own.site || site.time_ns > own.site->time_ns) own.site = &site;
   }
-  if (in_work > 0) own.time = facts.step.phase[Phase::other] * in_work / sampled;
+  if (in_work > 0) own.time = input.step.phase[Phase::other] * in_work / sampled;
   return own;
 }
 
 }  // namespace
 
-double recoverable(const Facts& facts, double host_time) {
-  return std::max(std::min(host_time, facts.step.time - facts.step.gpu.value_or(0)), 0.0);
+double recoverable(const RuleInput& input, double host_time) {
+  return std::max(std::min(host_time, input.step.time - input.step.gpu.value_or(0)), 0.0);
 }
 
-std::optional<Finding> time_finding(const Facts& facts, double lost) {
-  if (facts.step.count < kFewestSteps || facts.step.time <= 0) return std::nullopt;
-  const double share = std::min(lost / facts.step.time, 0.99);
+std::optional<Finding> time_finding(const RuleInput& input, double lost) {
+  if (input.step.count < kFewestSteps || input.step.time <= 0) return std::nullopt;
+  const double share = std::min(lost / input.step.time, 0.99);
   const double speedup = 1 / (1 - share);
   if (!(speedup >= kNoticeableSpeedup)) return std::nullopt;
-  const bool serious = speedup >= kWarningSpeedup && lost * static_cast<double>(facts.step.count) >= kWarningLostInAll;
+  const bool serious = speedup >= kWarningSpeedup && lost * static_cast<double>(input.step.count) >= kWarningLostInAll;
   return Finding{
       .severity = serious ? Severity::warning : Severity::info, .expected_speedup = speedup, .weight = share};
 }
 
-double round_trip(const Facts& facts) { return static_cast<double>((facts.on_mps() ? 300 : 15) * kMicrosecond); }
+double round_trip(const RuleInput& input) { return static_cast<double>((input.on_mps() ? 300 : 15) * kMicrosecond); }
 
-double lost_to_reads(const Facts& facts) {
-  if (!facts.on_gpu()) return 0;
-  const MeanStep& step = facts.step;
+double lost_to_reads(const RuleInput& input) {
+  if (!input.on_gpu()) return 0;
+  const MeanStep& step = input.step;
   const double reads =
-      std::max(step.waits - calls_per_step(facts, Phase::transfer), calls_per_step(facts, Phase::sync));
-  const double idle = step.sync_idle + std::min(step.phase[Phase::sync], reads * round_trip(facts));
+      std::max(step.waits - calls_per_step(input, Phase::transfer), calls_per_step(input, Phase::sync));
+  const double idle = step.sync_idle + std::min(step.phase[Phase::sync], reads * round_trip(input));
   // Without the reads the host gains only the time that it spent in them.
   const double host_time = step.phase[Phase::sync] + (reads >= kReadsOfALoop ? step.sync_idle : 0);
-  return recoverable(facts, std::min(idle, host_time));
+  return recoverable(input, std::min(idle, host_time));
 }
 
-double lost_to_copies(const Facts& facts) {
-  if (!facts.on_gpu()) return 0;
-  const MeanStep& step = facts.step;
+double lost_to_copies(const RuleInput& input) {
+  if (!input.on_gpu()) return 0;
+  const MeanStep& step = input.step;
   double copying = 0;
-  for (const Site& site : facts.rank.sites) {
+  for (const Site& site : input.rank.sites) {
     if (site.phase != Phase::transfer) continue;
     copying +=
-        static_cast<double>(site.bytes) / kSlowestCopyBytesPerNs + static_cast<double>(site.calls) * round_trip(facts);
+        static_cast<double>(site.bytes) / kSlowestCopyBytesPerNs + static_cast<double>(site.calls) * round_trip(input);
   }
-  const double idle = step.transfer_idle + facts.per_step(copying);
-  const double unexplained = recoverable(facts, step.time) - step.phase[Phase::data] - step.phase[Phase::checkpoint];
+  const double idle = step.transfer_idle + input.per_step(copying);
+  const double unexplained = recoverable(input, step.time) - step.phase[Phase::data] - step.phase[Phase::checkpoint];
   return std::max(std::min({idle, step.phase[Phase::transfer], unexplained}), 0.0);
 }
 
-OwnWork own_batches(const Facts& facts) { return own_work(facts, makes_batches); }
+OwnWork own_batches(const RuleInput& input) { return own_work(input, makes_batches); }
 
-OwnWork own_saves(const Facts& facts) { return own_work(facts, saves_state); }
+OwnWork own_saves(const RuleInput& input) { return own_work(input, saves_state); }
 
-Restarts worker_restarts(const Facts& facts) {
-  if (number_in(facts.loader, "num_workers") < 1 || number_in(facts.loader, "persistent_workers") != 0) return {};
+Restarts worker_restarts(const RuleInput& input) {
+  if (!(input.workers() > 0) || !input.loader->persistent_workers.is_false()) return {};
   Restarts restarts;
   double ordinary_time = 0, ordinary_steps = 0;
-  facts.each_steady_step([&](const Step& step, int64_t number) {
+  input.each_steady_step([&](const Step& step, int64_t number) {
     restarts.count += step.restart_ns > 0 && number > 0;
     // The old workers are stopped as the epoch before ends.
-    const Step* next = &step == &facts.rank.steps.back() ? nullptr : &step + 1;
+    const Step* next = &step == &input.rank.steps.back() ? nullptr : &step + 1;
     if (step.restart_ns > 0 || !next || next->restart_ns > 0) return;
     ordinary_time += static_cast<double>(step.phase_ns[Phase::data]);
     ordinary_steps += 1;
   });
   if (restarts.count == 0) return {};
-  restarts.time = std::max(facts.step.phase[Phase::data] - ordinary_time / std::max(ordinary_steps, 1.0), 0.0);
+  restarts.time = std::max(input.step.phase[Phase::data] - ordinary_time / std::max(ordinary_steps, 1.0), 0.0);
   return restarts;
 }
 

@@ -4,22 +4,22 @@
 #include <optional>
 
 #include "analysis/finding.h"
-#include "analysis/rules/facts.h"
+#include "analysis/rules/rule_input.h"
 
 namespace torchpulse::rules {
 
 // The part of `host_time` whose removal shortens the step: no step is shorter than the GPU's own work.
-double recoverable(const Facts& facts, double host_time);
+double recoverable(const RuleInput& input, double host_time);
 
 // A finding with severity, weight and speed-up, or nothing if the loss is slight or the run too short to tell.
-std::optional<Finding> time_finding(const Facts& facts, double lost);
+std::optional<Finding> time_finding(const RuleInput& input, double lost);
 
 // What one wait costs when the GPU has nothing left to do.
-double round_trip(const Facts& facts);
+double round_trip(const RuleInput& input);
 
 // What reads of GPU values, and copies to the GPU, cost. The wait for a GPU that is busy is no loss.
-double lost_to_reads(const Facts& facts);
-double lost_to_copies(const Facts& facts);
+double lost_to_reads(const RuleInput& input);
+double lost_to_copies(const RuleInput& input);
 
 // A sampled line that was seen less often may have been seen by chance.
 constexpr int64_t kFewestSightings = 3;
@@ -30,14 +30,14 @@ struct OwnWork {
   double time = 0;
   const Site* site = nullptr;  // the costliest
 };
-OwnWork own_batches(const Facts& facts);
-OwnWork own_saves(const Facts& facts);
+OwnWork own_batches(const RuleInput& input);
+OwnWork own_saves(const RuleInput& input);
 
 // The epochs whose DataLoader had to start its workers again.
 struct Restarts {
   int64_t count = 0;
   double time = 0;  // beyond that of an ordinary batch
 };
-Restarts worker_restarts(const Facts& facts);
+Restarts worker_restarts(const RuleInput& input);
 
 }  // namespace torchpulse::rules

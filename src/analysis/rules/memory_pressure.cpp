@@ -16,25 +16,25 @@ constexpr double kCrowdedHost = 0.85;
 constexpr double kLargeShareOfHost = 0.25;
 constexpr int64_t kHeavySwapping = 512 * kMiB;
 
-std::optional<Finding> device_pressure(const Facts& facts) {
+std::optional<Finding> device_pressure(const RuleInput& input) {
   // Metal counts all that the driver holds, cache included; CUDA's allocator gives its cache back when it must.
-  const auto used = facts.on_mps() ? facts.summary.peak_reserved_bytes : facts.summary.peak_allocated_bytes;
-  const auto limit = facts.rank.device.memory_limit_bytes;
-  if (!facts.on_gpu() || !used || !(limit > 0)) return std::nullopt;
+  const auto used = input.on_mps() ? input.summary.peak_reserved_bytes : input.summary.peak_allocated_bytes;
+  const auto limit = input.rank.device.memory_limit_bytes;
+  if (!input.on_gpu() || !used || !(limit > 0)) return std::nullopt;
   int64_t others = 0;
-  if (const auto samples = facts.steady_sensors(); facts.on_cuda() && !samples.empty())
+  if (const auto samples = input.steady_sensors(); input.on_cuda() && !samples.empty())
     others = samples.back().gpu_others_memory_bytes.value_or(0);
   const double share = static_cast<double>(*used + others) / static_cast<double>(*limit);
-  if (share < (facts.on_mps() ? kNearlyFullOnMps : kNearlyFullOnCuda)) return std::nullopt;
+  if (share < (input.on_mps() ? kNearlyFullOnMps : kNearlyFullOnCuda)) return std::nullopt;
 
-  Finding finding{.severity = Severity::warning, .advice = use_less_memory(facts), .weight = 0.5};
+  Finding finding{.severity = Severity::warning, .advice = use_less_memory(input), .weight = 0.5};
   const std::string of_limit = fmt::format("{} at its peak, of {}", format_bytes(*used), format_bytes(*limit));
-  if (facts.on_mps()) {
+  if (input.on_mps()) {
     finding.evidence = fmt::format(
         "The GPU held {} that Metal recommends. Beyond that a Mac swaps and slows down long "
         "before PyTorch raises an error.",
         of_limit);
-    if (2 * facts.summary.peak_allocated_bytes.value_or(*used) < *used)
+    if (2 * input.summary.peak_allocated_bytes.value_or(*used) < *used)
       finding.advice = "Most of it may be cache: try torch.mps.empty_cache() now and then. " + finding.advice;
   } else {
     finding.evidence = fmt::format("Tensors took {} on the GPU{}. A slightly larger batch will run out of memory.",
@@ -43,16 +43,16 @@ std::optional<Finding> device_pressure(const Facts& facts) {
   return finding;
 }
 
-std::optional<Finding> host_pressure(const Facts& facts) {
-  if (!(facts.info.host_memory_bytes > 0)) return std::nullopt;
-  const auto total = static_cast<double>(*facts.info.host_memory_bytes);
+std::optional<Finding> host_pressure(const RuleInput& input) {
+  if (!(input.info.host_memory_bytes > 0)) return std::nullopt;
+  const auto total = static_cast<double>(*input.info.host_memory_bytes);
   int64_t own = 0, swapped = 0, tight = 0, critical = 0;
   std::optional<int64_t> least_swap;
-  for (const SensorSample& sample : facts.rank.sensors) {
+  for (const SensorSample& sample : input.rank.sensors) {
     own = std::max(own, sample.process_bytes.value_or(0) + sample.workers_bytes.value_or(0));
     const double used = static_cast<double>(sample.host_memory_used_bytes.value_or(0)) / total;
     // Linux also reports pressure while it merely makes room in its file cache.
-    const bool believable = facts.info.system == "macos" || used >= kCrowdedHost;
+    const bool believable = input.info.system == "macos" || used >= kCrowdedHost;
     tight += used >= kNearlyFullHost || (believable && sample.memory_pressure >= 1);
     critical += believable && sample.memory_pressure >= 2;
     if (!sample.swap_used_bytes) continue;
@@ -72,19 +72,19 @@ std::optional<Finding> host_pressure(const Facts& facts) {
                                  swapping ? fmt::format(" and has swapped out {}", format_bytes(swapped)) : "",
                                  format_bytes(own), format_bytes(total));
   finding.advice = "Close other large programs.";
-  if (large && number_in(facts.loader, "num_workers") > 1) finding.advice += " Use fewer DataLoader workers.";
-  if (large) finding.advice += " " + (facts.on_cuda() ? "Keep less data on the host." : use_less_memory(facts));
+  if (large && input.workers() > 1) finding.advice += " Use fewer DataLoader workers.";
+  if (large) finding.advice += " " + (input.on_cuda() ? "Keep less data on the host." : use_less_memory(input));
   return finding;
 }
 
 }  // namespace
 
-Findings memory_pressure(const Facts& facts) {
-  auto device = device_pressure(facts);
-  const auto host = host_pressure(facts);
+Findings memory_pressure(const RuleInput& input) {
+  auto device = device_pressure(input);
+  const auto host = host_pressure(input);
   if (!device) return host ? Findings{*host} : Findings{};
   if (!host) return {*device};
-  if (!facts.on_mps()) return {*device, *host};
+  if (!input.on_mps()) return {*device, *host};
   // A Mac has one memory for both.
   device->severity = std::max(device->severity, host->severity);
   device->evidence += " " + host->evidence;

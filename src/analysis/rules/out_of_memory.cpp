@@ -13,9 +13,9 @@ namespace {
 
 enum class Shortage : uint8_t { none, device, host, worker };
 
-Shortage shortage_in(const Note* error) {
+Shortage shortage_in(const std::optional<ExceptionNote>& error) {
   if (!error) return Shortage::none;
-  const std::string type = error->text("type"), message = error->text("message");
+  const std::string type = error->type.value_or(""), message = error->message.value_or("");
   if (contains_any(message, {"DataLoader worker"}) && contains_any(message, {"signal: Killed", "shared memory"}))
     return Shortage::worker;
   if (contains_any(message, {"DefaultCPUAllocator", "std::bad_alloc", "Cannot allocate memory"})) return Shortage::host;
@@ -37,8 +37,8 @@ std::string size_after(const std::string& message, std::string_view lead) {
   return printable(words[0] + " " + unit);
 }
 
-std::string failure_sentence(const Facts& facts, Shortage shortage, const Note* error) {
-  const int64_t steps = facts.rank.step_count();
+std::string failure_sentence(const RuleInput& input, Shortage shortage, const std::optional<ExceptionNote>& error) {
+  const int64_t steps = input.rank.step_count();
   const std::string when =
       steps == 0 ? "before the first step was done" : "after " + counted(static_cast<double>(steps), "step");
   if (!error) return fmt::format("The system ran out of memory and killed the process {}.", when);
@@ -46,36 +46,36 @@ std::string failure_sentence(const Facts& facts, Shortage shortage, const Note* 
     return fmt::format("A DataLoader worker was killed {}, most likely for lack of memory or of shared memory.", when);
   std::string asked;
   for (const auto lead : {"ried to allocate ", "Invalid buffer size: ", "Unable to allocate "}) {
-    if (asked.empty()) asked = size_after(error->text("message"), lead);
+    if (asked.empty()) asked = size_after(error->message.value_or(""), lead);
   }
   return fmt::format("{} ran out of memory {}{}.", shortage == Shortage::device ? "The GPU" : "The machine", when,
                      asked.empty() ? "" : ", when asked for " + asked);
 }
 
-std::string peak_sentence(const Facts& facts, bool device) {
-  const auto peak = device ? facts.summary.peak_allocated_bytes : facts.summary.peak_process_bytes;
-  const auto limit = device ? facts.rank.device.memory_limit_bytes : facts.info.host_memory_bytes;
+std::string peak_sentence(const RuleInput& input, bool device) {
+  const auto peak = device ? input.summary.peak_allocated_bytes : input.summary.peak_process_bytes;
+  const auto limit = device ? input.rank.device.memory_limit_bytes : input.info.host_memory_bytes;
   if (!peak || !limit) return "";
   return fmt::format(" {} last seen to peak at {}, of {}.", device ? "Tensors were" : "The process was",
                      format_bytes(*peak), format_bytes(*limit));
 }
 
 // Adds the likeliest cause, with its remedy.
-void explain_shortage(const Facts& facts, bool device, Finding& finding) {
-  const auto growth = steady_growth(facts, device ? &MemorySample::allocated_bytes : &MemorySample::process_bytes);
+void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
+  const auto growth = steady_growth(input, device ? &MemorySample::allocated_bytes : &MemorySample::process_bytes);
   if (growth && growth->total_bytes() >= 0.1 * growth->last_bytes) {
     finding.evidence += fmt::format(" Memory had been growing by {} a step.", format_bytes(growth->bytes_per_step));
     finding.advice = "Stop the growth first (see memory-growth): a smaller batch would only fail later.";
     return;
   }
-  finding.advice = !device && facts.on_cuda() ? "Keep less data on the host, and use fewer DataLoader workers."
-                                              : use_less_memory(facts);
-  if (device && facts.on_mps())
+  finding.advice = !device && input.on_cuda() ? "Keep less data on the host, and use fewer DataLoader workers."
+                                              : use_less_memory(input);
+  if (device && input.on_mps())
     finding.advice += " Do not lift the limit with PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0: the Mac would swap or freeze.";
-  if (!device || !facts.on_cuda()) return;
+  if (!device || !input.on_cuda()) return;
   int64_t others = 0;
-  for (const SensorSample& sample : facts.rank.sensors) others = sample.gpu_others_memory_bytes.value_or(others);
-  if (others > 0 && 10 * others >= facts.rank.device.memory_limit_bytes.value_or(0)) {
+  for (const SensorSample& sample : input.rank.sensors) others = sample.gpu_others_memory_bytes.value_or(others);
+  if (others > 0 && 10 * others >= input.rank.device.memory_limit_bytes.value_or(0)) {
     finding.evidence += fmt::format(" Other processes held {} of the GPU.", format_bytes(others));
     finding.advice = "Free the GPU of other processes (`torchpulse top` lists them). " + finding.advice;
   }
@@ -83,21 +83,21 @@ void explain_shortage(const Facts& facts, bool device, Finding& finding) {
 
 }  // namespace
 
-Findings out_of_memory(const Facts& facts) {
-  const Note* error = facts.rank.last_note("exception");
+Findings out_of_memory(const RuleInput& input) {
+  const auto error = last_note<ExceptionNote>(input.rank);
   Shortage shortage = shortage_in(error);
   if (shortage == Shortage::none) {
     // A rank that raised an error was not the one that was killed.
-    if (error || !facts.info.oom_killed) return {};
+    if (error || !input.info.oom_killed) return {};
     shortage = Shortage::host;
   }
   Finding finding{.severity = Severity::critical, .location = location_of(error), .weight = 1};
-  finding.evidence = failure_sentence(facts, shortage, error);
+  finding.evidence = failure_sentence(input, shortage, error);
   if (shortage == Shortage::worker) {
     finding.advice = "Use fewer workers or a lower prefetch_factor. In a container, raise its --shm-size.";
   } else {
-    finding.evidence += peak_sentence(facts, shortage == Shortage::device);
-    explain_shortage(facts, shortage == Shortage::device, finding);
+    finding.evidence += peak_sentence(input, shortage == Shortage::device);
+    explain_shortage(input, shortage == Shortage::device, finding);
   }
   return {finding};
 }

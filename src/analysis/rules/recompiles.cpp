@@ -18,23 +18,23 @@ constexpr size_t kNearRecompileLimit = 7;  // after 8 compilations PyTorch gives
 
 }  // namespace
 
-Findings recompiles(const Facts& facts) {
-  if (facts.rank.steps.empty()) return {};
+Findings recompiles(const RuleInput& input) {
+  if (input.rank.steps.empty()) return {};
   std::set<int64_t> steps;
   std::set<std::string> functions;
   double time = 0;
-  int64_t since_ns = facts.rank.steps.front().end_ns();
-  const Note* example = nullptr;
-  for (const Note* note : facts.rank.notes_of("compile")) {
-    const Location place = note->location.value_or(Location{});
+  int64_t since_ns = input.rank.steps.front().end_ns();
+  std::optional<CompileNote> example;
+  for (const CompileNote& note : notes_of<CompileNote>(input.rank)) {
+    const Location place = note.location.value_or(Location{});
     const bool is_first = functions.insert(fmt::format("{}:{}:{}", place.file, place.line, place.function)).second;
-    if (is_first || note->step < 1) continue;
-    steps.insert(note->step);
-    time += number_in(note, "duration_ns");
-    if (note->step < facts.rank.first_step) since_ns = std::min(since_ns, note->time_ns);
-    if (!example || !note->text("reason").empty()) example = note;
+    if (is_first || note.step < 1 || !note.duration_ns) continue;
+    steps.insert(note.step);
+    time += static_cast<double>(*note.duration_ns);
+    if (note.step < input.rank.first_step) since_ns = std::min(since_ns, note.time_ns);
+    if (!example || note.reason) example = note;
   }
-  const double span = std::max({static_cast<double>(facts.rank.steps.back().end_ns() - since_ns), time, 1.0});
+  const double span = std::max({static_cast<double>(input.rank.steps.back().end_ns() - since_ns), time, 1.0});
   const double share = std::min(time / span, 0.99);
   const bool costly = share >= kCompilingShare;
   if (steps.size() < (costly ? kFewestCompilingSteps : kNearRecompileLimit)) return {};
@@ -45,7 +45,7 @@ Findings recompiles(const Facts& facts) {
   finding.evidence =
       fmt::format("torch.compile compiled again in {} after the first, which took {}, {} of the run.",
                   counted(static_cast<double>(steps.size()), "step"), format_duration(time), format_share(share));
-  const std::string reason = example->text("reason");
+  const std::string reason = example->reason.value_or("");
   if (!reason.empty()) finding.evidence += fmt::format(" The last reason: {}.", clip(printable(reason), 200));
   finding.advice = contains_any(reason, {"size", "shape", "stride"})
                        ? "Pad the inputs to a few fixed sizes, or pass dynamic=True to torch.compile."

@@ -5,36 +5,36 @@
 #include <vector>
 
 #include "analysis/finding.h"
-#include "analysis/rules/facts.h"
+#include "analysis/rules/rule_input.h"
 
 namespace torchpulse::rules {
 
 // diagnose() fills in the ids, and the ranks of all but `straggler`.
 using Findings = std::vector<Finding>;
 
-Findings input_bound(const Facts& facts);
-Findings worker_restart(const Facts& facts);
-Findings transfer_bound(const Facts& facts);
-Findings sync_bound(const Facts& facts);
-Findings launch_bound(const Facts& facts);
-Findings full_precision(const Facts& facts);
-Findings checkpoint_stall(const Facts& facts);
-Findings recompiles(const Facts& facts);
+Findings input_bound(const RuleInput& input);
+Findings worker_restart(const RuleInput& input);
+Findings transfer_bound(const RuleInput& input);
+Findings sync_bound(const RuleInput& input);
+Findings launch_bound(const RuleInput& input);
+Findings full_precision(const RuleInput& input);
+Findings checkpoint_stall(const RuleInput& input);
+Findings recompiles(const RuleInput& input);
 
-Findings memory_growth(const Facts& facts);
-Findings shape_churn(const Facts& facts);
-Findings memory_pressure(const Facts& facts);
-Findings out_of_memory(const Facts& facts);
+Findings memory_growth(const RuleInput& input);
+Findings shape_churn(const RuleInput& input);
+Findings memory_pressure(const RuleInput& input);
+Findings out_of_memory(const RuleInput& input);
 
-Findings gpu_unused(const Facts& facts);
-Findings cpu_fallback(const Facts& facts);
-Findings cuda_only_call(const Facts& facts);
+Findings gpu_unused(const RuleInput& input);
+Findings cpu_fallback(const RuleInput& input);
+Findings cuda_only_call(const RuleInput& input);
 
-Findings throttled(const Facts& facts);
-Findings gpu_shared(const Facts& facts);
-Findings loss_not_finite(const Facts& facts);
-Findings stalled(const Facts& facts);
+Findings throttled(const RuleInput& input);
+Findings gpu_shared(const RuleInput& input);
+Findings loss_not_finite(const RuleInput& input);
+Findings stalled(const RuleInput& input);
 
-Findings straggler(std::span<const Facts> ranks);
+Findings straggler(std::span<const RuleInput> ranks);
 
 }  // namespace torchpulse::rules

@@ -27,11 +27,11 @@ struct ShapeCosts {
 };
 
 // Shapes are numbered as they appear, so one is new if its number is the highest yet.
-ShapeCosts shape_costs(const Facts& facts) {
+ShapeCosts shape_costs(const RuleInput& input) {
   ShapeCosts costs;
-  for (const Step& step : std::span(facts.rank.steps).first(facts.summary.warmup_steps))
+  for (const Step& step : std::span(input.rank.steps).first(input.summary.warmup_steps))
     costs.shapes = std::max(costs.shapes, step.shape);
-  facts.each_steady_step([&](const Step& step, int64_t) {
+  input.each_steady_step([&](const Step& step, int64_t) {
     const bool fresh = step.shape > costs.shapes;
     costs.shapes = std::max(costs.shapes, step.shape);
     (fresh ? costs.fresh_steps : costs.known_steps) += 1;
@@ -41,44 +41,44 @@ ShapeCosts shape_costs(const Facts& facts) {
   return costs;
 }
 
-std::string padding_advice(const Facts& facts) {
-  std::string advice = facts.framework == Framework::trainer
+std::string padding_advice(const RuleInput& input) {
+  std::string advice = input.framework == Framework::trainer
                            ? "Give the data collator pad_to_multiple_of=64, so that batches have a few sizes."
                            : "Pad or crop batches to a few fixed sizes, such as multiples of 64.";
-  if (facts.on_cuda()) advice += " Leave torch.backends.cudnn.benchmark off while sizes vary.";
-  if (facts.on_mps() && facts.torch_at_least(2, 13)) advice += " torch.mps.empty_cache() frees the kept graphs.";
+  if (input.on_cuda()) advice += " Leave torch.backends.cudnn.benchmark off while sizes vary.";
+  if (input.on_mps() && input.torch_at_least(2, 13)) advice += " torch.mps.empty_cache() frees the kept graphs.";
   return advice;
 }
 
 }  // namespace
 
-Findings shape_churn(const Facts& facts) {
-  if (!facts.on_gpu()) return {};
-  const ShapeCosts costs = shape_costs(facts);
+Findings shape_churn(const RuleInput& input) {
+  if (!input.on_gpu()) return {};
+  const ShapeCosts costs = shape_costs(input);
   if (costs.shapes < kManyShapes) return {};
   std::optional<Finding> finding;
   std::string slower;
   if (costs.fresh_are_slower()) {
     const double fresh = costs.fresh_time / costs.fresh_steps, known = costs.known_time / costs.known_steps;
-    const double extra = (fresh - known) * costs.fresh_steps / static_cast<double>(facts.step.count);
-    finding = time_finding(facts, recoverable(facts, extra));
+    const double extra = (fresh - known) * costs.fresh_steps / static_cast<double>(input.step.count);
+    finding = time_finding(input, recoverable(input, extra));
     slower = fmt::format(" The model takes {} for a new shape and {} for a known one.", format_duration(fresh),
                          format_duration(known));
   }
   // CUDA keeps nothing for a shape: there only a measured loss of time counts.
-  if (!finding && !facts.on_mps()) return {};
+  if (!finding && !input.on_mps()) return {};
   if (!finding) finding = Finding{.weight = 0.1};
 
-  finding->location = location_of(facts.slowest_site(Phase::forward));
+  finding->location = location_of(input.slowest_site(Phase::forward));
   finding->evidence = fmt::format("The model has had inputs of {} different shapes{}.{}", format_count(costs.shapes),
-                                  facts.on_mps() ? ", and MPS compiles and keeps a graph for each" : "", slower);
-  if (facts.on_mps()) {
-    const auto growth = steady_growth(facts, &MemorySample::process_bytes);
+                                  input.on_mps() ? ", and MPS compiles and keeps a graph for each" : "", slower);
+  if (input.on_mps()) {
+    const auto growth = steady_growth(input, &MemorySample::process_bytes);
     const bool grows = growth && growth->total_bytes() >= kGraphGrowth;
     if (grows) finding->evidence += fmt::format(" The process has grown by {}.", format_bytes(growth->total_bytes()));
     if (grows || costs.shapes >= kHarmfulShapes) finding->severity = Severity::warning;
   }
-  finding->advice = padding_advice(facts);
+  finding->advice = padding_advice(input);
   return {*finding};
 }
 

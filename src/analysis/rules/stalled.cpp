@@ -27,9 +27,9 @@ std::string short_frame(const std::string& line) {
                                line.substr(number, number_end - number)));
 }
 
-std::string stack_sentence(const Note* stall) {
+std::string stack_sentence(const std::optional<StallNote>& stall) {
   if (!stall) return " The training thread's stack could not be read: a call may hang with Python's lock held.";
-  std::vector<std::string> lines = split(stall->text("stack"), '\n');
+  std::vector<std::string> lines = split(stall->stack.value_or(""), '\n');
   std::erase(lines, "");
   std::string sentence;
   for (size_t i = 0; i < std::min(lines.size(), kStackLines); ++i)
@@ -37,8 +37,8 @@ std::string stack_sentence(const Note* stall) {
   return sentence.empty() ? "" : sentence + ".";
 }
 
-std::string stall_advice(const Note* stall) {
-  const std::string stack = stall ? stall->text("stack") : "";
+std::string stall_advice(const std::optional<StallNote>& stall) {
+  const std::string stack = stall ? stall->stack.value_or("") : "";
   if (contains_any(stack, {"dataloader.py"}))
     return "The DataLoader gave no batch. Run with num_workers=0 to see where the Dataset hangs, or give the loader a "
            "timeout.";
@@ -55,7 +55,7 @@ int64_t last_alive_ns(const Rank& rank) {
   return sample == rank.sensors.rend() ? 0 : sample->time_ns;
 }
 
-Finding stall_finding(Severity severity, const Note* stall, std::string evidence) {
+Finding stall_finding(Severity severity, const std::optional<StallNote>& stall, std::string evidence) {
   return {.severity = severity,
           .location = location_of(stall),
           .evidence = std::move(evidence) + stack_sentence(stall),
@@ -63,38 +63,39 @@ Finding stall_finding(Severity severity, const Note* stall, std::string evidence
           .weight = 0.97};
 }
 
-std::optional<Finding> present_stall(const Facts& facts, const Note* last) {
-  const Rank& rank = facts.rank;
-  const Note* stall = last && last->time_ns >= rank.last_event_ns ? last : nullptr;
+std::optional<Finding> present_stall(const RuleInput& input) {
+  const Rank& rank = input.rank;
+  auto stall = last_note<StallNote>(rank);
+  if (stall && stall->time_ns < rank.last_event_ns) stall.reset();
   // Quiet work after the last step of a run that ended well is no stall.
-  if (facts.info.status == Status::finished || rank.step_count() == 0) return std::nullopt;
+  if (input.info.status == Status::finished || rank.step_count() == 0) return std::nullopt;
   double silence = static_cast<double>(last_alive_ns(rank) - rank.last_event_ns);
-  if (stall)
-    silence = std::max(silence, number_in(stall, "seconds") * kSecond);
-  else if (silence < std::max(kSilenceWithoutNote, kStepsOfSilence * facts.step.time))
+  if (stall && stall->seconds)
+    silence = std::max(silence, *stall->seconds * kSecond);
+  else if (silence < std::max(kSilenceWithoutNote, kStepsOfSilence * input.step.time))
     return std::nullopt;
   return stall_finding(Severity::critical, stall,
                        fmt::format("Nothing {} for {}, after {} steps.",
-                                   facts.info.status == Status::running ? "has happened" : "happened",
+                                   input.info.status == Status::running ? "has happened" : "happened",
                                    format_duration(silence), format_count(rank.step_count())));
 }
 
 // The longest of the pauses between two steps that the run got over.
-std::optional<Finding> past_stall(const Facts& facts, const std::vector<const Note*>& stalls) {
-  const Rank& rank = facts.rank;
-  const Note* longest = nullptr;
+std::optional<Finding> past_stall(const RuleInput& input, const std::vector<StallNote>& stalls) {
+  const Rank& rank = input.rank;
+  std::optional<StallNote> longest;
   double length = 0;
-  for (const Note* stall : stalls) {
+  for (const StallNote& stall : stalls) {
     // The first step may download or compile for minutes.
-    if (stall->step < 1 || rank.steps.empty() || stall->time_ns > rank.steps.back().end_ns()) continue;
-    double pause = number_in(stall, "seconds") * kSecond;
+    if (stall.step < 1 || !stall.seconds || rank.steps.empty() || stall.time_ns > rank.steps.back().end_ns()) continue;
+    double pause = *stall.seconds * kSecond;
     const auto next = std::partition_point(rank.steps.begin(), rank.steps.end(),
-                                           [stall](const Step& step) { return step.end_ns() < stall->time_ns; });
-    if (next->start_ns <= stall->time_ns)
+                                           [&stall](const Step& step) { return step.end_ns() < stall.time_ns; });
+    if (next->start_ns <= stall.time_ns)
       pause = std::max(pause, static_cast<double>(*std::max_element(next->phase_ns.begin(), next->phase_ns.end())));
     // Other rules speak of compiling and saving.
     if (pause > length &&
-        !contains_any(stall->text("stack"), {"_dynamo/convert_frame", "_inductor", "torch/serialization"})) {
+        !contains_any(stall.stack.value_or(""), {"_dynamo/convert_frame", "_inductor", "torch/serialization"})) {
       length = pause;
       longest = stall;
     }
@@ -108,10 +109,9 @@ std::optional<Finding> past_stall(const Facts& facts, const std::vector<const No
 
 }  // namespace
 
-Findings stalled(const Facts& facts) {
-  const auto stalls = facts.rank.notes_of("stall");
-  if (const auto finding = present_stall(facts, stalls.empty() ? nullptr : stalls.back())) return {*finding};
-  if (const auto finding = past_stall(facts, stalls)) return {*finding};
+Findings stalled(const RuleInput& input) {
+  if (const auto finding = present_stall(input)) return {*finding};
+  if (const auto finding = past_stall(input, notes_of<StallNote>(input.rank))) return {*finding};
   return {};
 }
 

@@ -20,7 +20,7 @@ constexpr size_t kMostStragglers = 3;
 
 // One rank's mean step, in each block of the steps that all ranks have.
 struct Pace {
-  const Facts* facts = nullptr;
+  const RuleInput* input = nullptr;
   std::array<ByPhase<double>, kBlocks> blocks{};
 
   double in(Phase phase) const {
@@ -30,20 +30,20 @@ struct Pace {
   }
 };
 
-std::vector<Pace> common_paces(std::span<const Facts> ranks) {
+std::vector<Pace> common_paces(std::span<const RuleInput> ranks) {
   std::vector<Pace> paces;
   int64_t first = 0, end = std::numeric_limits<int64_t>::max();
-  for (const Facts& facts : ranks) {
+  for (const RuleInput& input : ranks) {
     // A rank that died early must not hide a straggler among the others.
-    if (facts.step.count < static_cast<int64_t>(kBlocks) || facts.rank.world_size < 2) continue;
-    paces.push_back({&facts});
-    first = std::max(first, facts.rank.first_step + static_cast<int64_t>(facts.summary.warmup_steps));
-    end = std::min(end, facts.rank.step_count());
+    if (input.step.count < static_cast<int64_t>(kBlocks) || input.rank.world_size < 2) continue;
+    paces.push_back({&input});
+    first = std::max(first, input.rank.first_step + static_cast<int64_t>(input.summary.warmup_steps));
+    end = std::min(end, input.rank.step_count());
   }
   const int64_t length = (end - first) / static_cast<int64_t>(kBlocks);
   if (paces.size() < 2 || length < 1) return {};
   for (Pace& pace : paces) {
-    const Step* step = &pace.facts->rank.steps[static_cast<size_t>(first - pace.facts->rank.first_step)];
+    const Step* step = &pace.input->rank.steps[static_cast<size_t>(first - pace.input->rank.first_step)];
     for (auto& block : pace.blocks) {
       for (int64_t i = 0; i < length; ++i, ++step) {
         for (size_t phase = 0; phase < kPhaseCount; ++phase) block[phase] += static_cast<double>(step->phase_ns[phase]);
@@ -75,10 +75,10 @@ std::vector<std::vector<Phase>> own_phases(const std::vector<Pace>& paces) {
     wider.push_back(phase);
     sets.push_back(std::move(wider));
   };
-  if (paces.front().facts->on_gpu()) return sets;
+  if (paces.front().input->on_gpu()) return sets;
   widen(Phase::forward);
   const auto waits = [](const Pace& pace) {
-    return pace.in(Phase::communication) >= kStragglingShare * pace.facts->step.time;
+    return pace.in(Phase::communication) >= kStragglingShare * pace.input->step.time;
   };
   if (std::any_of(paces.begin(), paces.end(), waits)) widen(Phase::backward);
   return sets;
@@ -104,14 +104,14 @@ Finding describe_straggler(const std::vector<Pace>& paces, const Pace& slow, con
   const auto usual = [&](Phase phase) { return typical(paces, [phase](const Pace& pace) { return pace.in(phase); }); };
   const Phase phase = *std::max_element(phases.begin(), phases.end(),
                                         [&](Phase a, Phase b) { return slow.in(a)-usual(a) < slow.in(b)-usual(b); });
-  const Facts& facts = *slow.facts;
-  const double share = std::min(lag / facts.step.time, 0.99);
+  const RuleInput& input = *slow.input;
+  const double share = std::min(lag / input.step.time, 0.99);
   return {.severity = Severity::warning,
           .expected_speedup = 1 / (1 - share),
-          .rank = facts.rank.rank,
-          .location = location_of(facts.slowest_site(phase)),
+          .rank = input.rank.rank,
+          .location = location_of(input.slowest_site(phase)),
           .evidence = fmt::format("Rank {}{} holds the others up: it spends {} a step in {}, where they spend {}.",
-                                  facts.rank.rank, facts.rank.host.empty() ? "" : " on " + facts.rank.host,
+                                  input.rank.rank, input.rank.host.empty() ? "" : " on " + input.rank.host,
                                   format_duration(slow.in(phase)), kPhaseNames[static_cast<size_t>(phase)],
                                   format_duration(usual(phase))),
           .advice = straggler_advice(phase),
@@ -134,7 +134,7 @@ Findings stragglers_in(const std::vector<Pace>& paces, const std::vector<Phase>&
     std::array<double, kBlocks> lags{};
     for (size_t block = 0; block < kBlocks; ++block) lags[block] = own_time(pace, block) - usual[block];
     std::sort(lags.begin(), lags.end());
-    if (lags[1] >= std::max(kStragglingShare * pace.facts->step.time, kLeastLag)) slow.emplace_back(*mean(lags), &pace);
+    if (lags[1] >= std::max(kStragglingShare * pace.input->step.time, kLeastLag)) slow.emplace_back(*mean(lags), &pace);
   }
   std::sort(slow.rbegin(), slow.rend());
   slow.resize(std::min(slow.size(), kMostStragglers));
@@ -145,7 +145,7 @@ Findings stragglers_in(const std::vector<Pace>& paces, const std::vector<Phase>&
 
 }  // namespace
 
-Findings straggler(std::span<const Facts> ranks) {
+Findings straggler(std::span<const RuleInput> ranks) {
   const std::vector<Pace> paces = common_paces(ranks);
   if (paces.empty()) return {};
   for (const std::vector<Phase>& phases : own_phases(paces)) {

@@ -16,13 +16,13 @@ std::string read_sentence(const Site& site, double calls_per_step) {
   return fmt::format(" This line {} {} a step.", what, calls_per_step < 1.5 ? "once" : counted(calls_per_step, "time"));
 }
 
-std::string read_advice(const Facts& facts, const Site* site, double calls_per_step) {
+std::string read_advice(const RuleInput& input, const Site* site, double calls_per_step) {
   if (site && site->call == "synchronize") return "Remove the synchronize call, or make it only where you take a time.";
   if (calls_per_step >= 4) {
     return "Work on the whole tensor on the GPU (sum, torch.where, masks) in place of one value at a time, and read "
            "the result once.";
   }
-  switch (facts.framework) {
+  switch (input.framework) {
     case Framework::trainer:
       return "Raise logging_steps and set logging_nan_inf_filter=False in TrainingArguments; call no .item() in the "
              "model.";
@@ -36,19 +36,19 @@ std::string read_advice(const Facts& facts, const Site* site, double calls_per_s
 
 }  // namespace
 
-Findings sync_bound(const Facts& facts) {
-  const double lost = lost_to_reads(facts);
-  auto finding = time_finding(facts, lost);
+Findings sync_bound(const RuleInput& input) {
+  const double lost = lost_to_reads(input);
+  auto finding = time_finding(input, lost);
   if (!finding) return {};
   // Not the longest wait: the first read of a step waits for all of the GPU's work, and wastes none of it.
-  const Site* site = facts.costliest_site(Phase::sync, [&](const Site& site) {
-    return static_cast<double>(site.idle_ns) + static_cast<double>(site.calls) * round_trip(facts);
+  const Site* site = input.costliest_site(Phase::sync, [&](const Site& site) {
+    return static_cast<double>(site.idle_ns) + static_cast<double>(site.calls) * round_trip(input);
   });
-  const double calls = site ? facts.per_step(static_cast<double>(site->calls)) : 0;
+  const double calls = site ? input.per_step(static_cast<double>(site->calls)) : 0;
   finding->location = location_of(site);
-  finding->evidence = fmt::format("Reads empty the GPU's queue and leave it idle {}.", share_of_step(facts, lost));
+  finding->evidence = fmt::format("Reads empty the GPU's queue and leave it idle {}.", share_of_step(input, lost));
   if (calls > 0) finding->evidence += read_sentence(*site, calls);
-  finding->advice = read_advice(facts, site, calls);
+  finding->advice = read_advice(input, site, calls);
   return {*finding};
 }
 

@@ -42,11 +42,11 @@ struct Stretch {
   }
 };
 
-std::array<Stretch, 2> split_by_brake(const Facts& facts, const Brake& brake) {
+std::array<Stretch, 2> split_by_brake(const RuleInput& input, const Brake& brake) {
   std::array<Stretch, 2> stretches;
-  const auto samples = facts.steady_sensors();
+  const auto samples = input.steady_sensors();
   auto sample = samples.begin();
-  facts.each_steady_step([&](const Step& step, int64_t) {
+  input.each_steady_step([&](const Step& step, int64_t) {
     while (sample != samples.end() && sample->time_ns < step.start_ns) ++sample;
     if (sample == samples.end()) return;
     Stretch& stretch = stretches[brake.applied(*sample)];
@@ -55,7 +55,7 @@ std::array<Stretch, 2> split_by_brake(const Facts& facts, const Brake& brake) {
                                         step.phase_ns[Phase::evaluation] - step.restart_ns);
     stretch.steps += 1;
     stretch.busy += sample->gpu_busy.value_or(0);
-    if (facts.on_gpu() && sample->gpu_clock_mhz) {
+    if (input.on_gpu() && sample->gpu_clock_mhz) {
       stretch.clock += *sample->gpu_clock_mhz;
       stretch.clock_readings += 1;
     }
@@ -63,8 +63,8 @@ std::array<Stretch, 2> split_by_brake(const Facts& facts, const Brake& brake) {
   return stretches;
 }
 
-std::optional<Finding> slowed_by(const Facts& facts, const Brake& brake) {
-  const auto [free, braked] = split_by_brake(facts, brake);
+std::optional<Finding> slowed_by(const RuleInput& input, const Brake& brake) {
+  const auto [free, braked] = split_by_brake(input, brake);
   if (!braked.telling()) return std::nullopt;
   const auto clock = braked.mean_clock();
   Finding finding{.severity = Severity::warning, .advice = brake.advice};
@@ -83,7 +83,7 @@ std::optional<Finding> slowed_by(const Facts& facts, const Brake& brake) {
     return finding;
   }
   // With no time to compare with, only a busy GPU's clock shows that speed was lost.
-  const auto top = facts.rank.device.max_clock_mhz;
+  const auto top = input.rank.device.max_clock_mhz;
   if (!clock || !top || *clock > kFarBelowTopClock * *top || braked.busy < 0.8 * braked.steps) return std::nullopt;
   finding.weight = 1 - *clock / *top;
   finding.evidence = fmt::format("Under {} the busy GPU runs at {:.0f} of its {:.0f} MHz.", brake.cause, *clock, *top);
@@ -92,11 +92,11 @@ std::optional<Finding> slowed_by(const Facts& facts, const Brake& brake) {
 
 }  // namespace
 
-Findings throttled(const Facts& facts) {
-  const auto samples = facts.steady_sensors();
+Findings throttled(const RuleInput& input) {
+  const auto samples = input.steady_sensors();
   for (const Brake& brake : kBrakes) {
     if (std::none_of(samples.begin(), samples.end(), brake.applied)) continue;
-    if (const auto finding = slowed_by(facts, brake)) return {*finding};
+    if (const auto finding = slowed_by(input, brake)) return {*finding};
   }
   return {};
 }

@@ -12,18 +12,18 @@ namespace {
 
 constexpr double kManyCopies = 8;
 
-std::string copy_advice(const Facts& facts, double copies) {
+std::string copy_advice(const RuleInput& input, double copies) {
   if (copies >= kManyCopies)
     return "Stack the tensors on the host and copy them once, and move constants out of the loop.";
   const std::string fewer_bytes =
       "Copy fewer bytes: send images as uint8 and convert them on the GPU, or keep data that fits on the GPU.";
   // On MPS pinning does nothing, and a copy that does not block can read memory that was already reused.
-  if (facts.on_mps()) return fewer_bytes;
-  const bool pinned = number_in(facts.loader, "pin_memory") != 0;
-  std::string steps = !facts.loader ? "Pin the source with .pin_memory()"
+  if (input.on_mps()) return fewer_bytes;
+  const bool pinned = input.loader && input.loader->pin_memory.is_true();
+  std::string steps = !input.loader ? "Pin the source with .pin_memory()"
                       : pinned      ? "Keep the batches in pinned memory"
-                                    : "Set " + loader_option(facts, "pin_memory", "True");
-  switch (facts.framework) {
+                                    : "Set " + loader_option(input, "pin_memory", "True");
+  switch (input.framework) {
     case Framework::trainer:
       steps += " and set accelerator_config={\"non_blocking\": True}";
       break;
@@ -41,20 +41,20 @@ std::string copy_advice(const Facts& facts, double copies) {
 
 }  // namespace
 
-Findings transfer_bound(const Facts& facts) {
-  const double lost = lost_to_copies(facts);
-  auto finding = time_finding(facts, lost);
+Findings transfer_bound(const RuleInput& input) {
+  const double lost = lost_to_copies(input);
+  auto finding = time_finding(input, lost);
   if (!finding) return {};
-  finding->evidence = fmt::format("Copies to the GPU leave it idle {}.", share_of_step(facts, lost));
+  finding->evidence = fmt::format("Copies to the GPU leave it idle {}.", share_of_step(input, lost));
   double copies = 0;
-  if (const Site* site = facts.slowest_site(Phase::transfer)) {
-    copies = facts.per_step(static_cast<double>(site->calls));
+  if (const Site* site = input.slowest_site(Phase::transfer)) {
+    copies = input.per_step(static_cast<double>(site->calls));
     finding->location = location_of(site);
     finding->evidence += fmt::format(" This line copies {} a step in {}.",
-                                     format_bytes(facts.per_step(static_cast<double>(site->bytes))),
+                                     format_bytes(input.per_step(static_cast<double>(site->bytes))),
                                      counted(std::max(copies, 1.0), "call"));
   }
-  finding->advice = copy_advice(facts, copies);
+  finding->advice = copy_advice(input, copies);
   return {*finding};
 }
 

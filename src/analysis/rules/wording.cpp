@@ -8,9 +8,9 @@
 
 namespace torchpulse::rules {
 
-std::string share_of_step(const Facts& facts, double time) {
-  return fmt::format("{} of the time ({} of a {} step)", format_share(time / facts.step.time), format_duration(time),
-                     format_duration(facts.step.time));
+std::string share_of_step(const RuleInput& input, double time) {
+  return fmt::format("{} of the time ({} of a {} step)", format_share(time / input.step.time), format_duration(time),
+                     format_duration(input.step.time));
 }
 
 std::string counted(double count, std::string_view noun) {
@@ -18,20 +18,20 @@ std::string counted(double count, std::string_view noun) {
   return fmt::format("{} {}{}", format_count(whole), noun, whole == 1 ? "" : "s");
 }
 
-std::string loader_option(const Facts& facts, std::string_view name, std::string_view value) {
-  if (facts.framework == Framework::trainer) return fmt::format("dataloader_{}={} in TrainingArguments", name, value);
+std::string loader_option(const RuleInput& input, std::string_view name, std::string_view value) {
+  if (input.framework == Framework::trainer) return fmt::format("dataloader_{}={} in TrainingArguments", name, value);
   return fmt::format("{}={} in the DataLoader", name, value);
 }
 
-std::string_view batch_size_option(const Facts& facts) {
-  if (facts.framework == Framework::trainer) return "per_device_train_batch_size";
-  return facts.loader ? "the DataLoader's batch_size" : "the batch size";
+std::string_view batch_size_option(const RuleInput& input) {
+  if (input.framework == Framework::trainer) return "per_device_train_batch_size";
+  return input.loader ? "the DataLoader's batch_size" : "the batch size";
 }
 
-std::string use_less_memory(const Facts& facts) {
-  const auto lower = fmt::format("Lower {}", batch_size_option(facts));
-  if (facts.rank.source == StepSource::forward) return lower + ", and run the model under torch.inference_mode().";
-  switch (facts.framework) {
+std::string use_less_memory(const RuleInput& input) {
+  const auto lower = fmt::format("Lower {}", batch_size_option(input));
+  if (input.rank.source == StepSource::forward) return lower + ", and run the model under torch.inference_mode().";
+  switch (input.framework) {
     case Framework::trainer:
       return lower + " and raise gradient_accumulation_steps to match, or set gradient_checkpointing=True.";
     case Framework::lightning:

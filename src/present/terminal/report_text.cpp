@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "present/terminal/ops_text.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 namespace {
@@ -78,15 +79,12 @@ class ReportPage {
   }
 
   std::string precision() const {
-    const Note* best = nullptr;
-    for (const Note* model : run_.main().notes_of("model")) {
-      const auto claim = [](const Note* note) {
-        return std::pair(note->number("training"), note->number("parameters"));
-      };
-      if (!best || claim(model) > claim(best)) best = model;
-    }
-    if (!best) return "";
-    return printable(best->text("autocast").empty() ? best->text("dtype") : best->text("autocast") + " autocast");
+    const auto models = notes_of<ModelNote>(run_.main());
+    const auto claim = [](const ModelNote& model) { return std::pair(model.training.is_true(), model.parameters); };
+    const auto best = std::max_element(models.begin(), models.end(),
+                                       [&](const ModelNote& a, const ModelNote& b) { return claim(a) < claim(b); });
+    if (best == models.end()) return "";
+    return printable(best->autocast ? *best->autocast + " autocast" : best->dtype.value_or(""));
   }
 
   void figures() {

@@ -33,8 +33,8 @@ TEST(SyncBound, MeansNothingOnACpu) {
 
 Scenario small_steps(const std::string& device, double parameters, int64_t bytes) {
   Scenario s(device);
-  s.steps(1000, {{kForward, 0.5}, {kBackward, 0.8}}).busy(0.14).note("optimizer", {{"class", "Adam"}});
-  s.note("model", {{"parameters", parameters}, {"dtype", "float32"}});
+  s.steps(1000, {{kForward, 0.5}, {kBackward, 0.8}}).busy(0.14).note("optimizer", {{"class", "Adam"}, {"fused", 0.0}});
+  s.note("model", {{"parameters", parameters}, {"dtype", "float32"}, {"compiled", 0.0}, {"has_conv", 0.0}});
   return s.memory([=](MemorySample& sample, int64_t) { sample.allocated_bytes = bytes; });
 }
 

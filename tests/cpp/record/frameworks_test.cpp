@@ -74,7 +74,7 @@ TEST(Frameworks, ALoaderDoesNotTrainBecauseAStepWithoutAFetchFollowsIt) {
   script.exhaust(1);
   script.train();
   const Rank rank = script.end();
-  EXPECT_EQ(rank.last_note("loader")->number("training"), 0);
+  EXPECT_TRUE(last_note<LoaderNote>(rank)->training.is_false());
   EXPECT_EQ(samples_in_steps(rank), std::vector<uint32_t>(2, 8));
 }
 

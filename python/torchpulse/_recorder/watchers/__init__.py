@@ -1,4 +1,4 @@
-"""The watchers that only findings need. docs/findings.md lists the notes that they write."""
+"""The watchers that only findings need."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ class Census(Watcher):
         self._due = (device, host)
 
     def _take(self, step: int) -> None:
-        notes.note("census", mapped_bytes=_mapped_bytes())
+        notes.Census(mapped_bytes=_mapped_bytes()).send()
         try:
             with guard.muted(), self.torch._C.DisableTorchFunction():
                 held = Walk(self.torch).held_by_name()
@@ -95,17 +95,15 @@ class Census(Watcher):
                 grown.append((device + host + keeps_graph * _LEAST_GROWTH, name, device, host, keeps_graph))
         for _, name, device, host, keeps_graph in sorted(grown, reverse=True)[:_MOST_NOTES]:
             new = after[name]
-            notes.note(
-                "holder",
-                _growing_line(name, new.files),
+            notes.Holder(
                 name=name,
                 items=new.items,
-                device_bytes=new.device_bytes,
-                host_bytes=new.host_bytes,
+                device_bytes=round(new.device_bytes),
+                host_bytes=round(new.host_bytes),
                 steps=steps,
                 added_device_bytes=device,
                 added_host_bytes=host,
                 keeps_graph=keeps_graph,
                 bounded=new.bounded or 0 < host <= 2 * (before[name].room_bytes - new.room_bytes),
                 in_dataset=new.in_dataset,
-            )
+            ).send(_growing_line(name, new.files))

@@ -69,4 +69,4 @@ class CudaCalls(Watcher):
         # A library's own calls are not for the user to mend.
         if place not in self._seen and user_code.is_user_file(place[0]):
             self._seen.add(place)
-            notes.note("cuda-only-call", frame, call=call)
+            notes.CudaOnlyCall(call=call).send(frame)

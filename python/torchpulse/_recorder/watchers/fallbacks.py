@@ -76,7 +76,7 @@ class Fallbacks(Watcher):
             self._places.setdefault(text.split("'")[1], place)
         for operator, place in self._places.items():
             if operator not in self._counted:
-                notes.note("cpu-fallback", place, op=operator)
+                notes.CpuFallback(op=operator).send(place)
 
     def detach(self) -> None:
         while self._undo:
@@ -100,7 +100,7 @@ class Fallbacks(Watcher):
         for operator, calls in self._calls.items():
             if steps > 0 and operator not in self._counted:
                 self._counted.add(operator)
-                notes.note("cpu-fallback", self._places[operator], op=operator, calls=calls, steps=steps)
+                notes.CpuFallback(op=operator, calls=calls, steps=steps).send(self._places[operator])
         self._calls.clear()
 
     def _swallows(self, text: str) -> bool:

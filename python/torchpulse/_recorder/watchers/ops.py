@@ -92,13 +92,13 @@ class OpsWindow(Watcher):
 
     def _give_up(self, problem: str) -> None:
         self.detach()
-        notes.note("ops-end", problem=problem)
+        notes.OpsEnd(problem=problem).send()
 
     def _open(self) -> None:
         if problem := self._obstacle():
             self._give_up(problem)
             return
-        notes.note("ops-start")
+        notes.OpsStart().send()
         from torchpulse._recorder.watchers.op_timer import OpTimer
 
         self._timer = OpTimer(self.guarded)
@@ -134,15 +134,16 @@ class OpsWindow(Watcher):
         timer = self._timer
         self.detach()
         for name, cost in timer.by_operator.items():
-            notes.note("ops-operator", name=name, **cost)
+            notes.OpsOperator(name=name, **cost).send()
         layers = sorted(timer.by_layer.items(), key=lambda row: -row[1]["time_ns"])
         for (name, kind), cost in layers[:_MOST_ROWS]:
-            notes.note("ops-layer", name=name, **cost, **{"class": kind})
+            notes.OpsLayer(name=name, class_=kind, **cost).send()
+        end = notes.OpsEnd(steps=self._steps - _WARM_UP_STEPS, flops=sum(timer.flops_by_place.values()))
         with guard.muted():
-            fields = self._calibrate(timer)
-        notes.note("ops-end", steps=self._steps - _WARM_UP_STEPS, flops=sum(timer.flops_by_place.values()), **fields)
+            self._calibrate(timer, end)
+        end.send()
 
-    def _calibrate(self, timer: Any) -> dict[str, Any]:
+    def _calibrate(self, timer: Any, end: notes.OpsEnd) -> None:
         """What timing costs an operator with no work, and what the device can do at best. It draws no random number."""
         from torchpulse._recorder.watchers.op_timer import wait_for
 
@@ -151,9 +152,9 @@ class OpsWindow(Watcher):
             timer.flops_by_place.items(), key=lambda row: row[1], default=((timer.device, None), 0)
         )
         one = torch.ones(1, device=device)
-        fields: dict[str, Any] = {"overhead_ns": _best_ns(one.neg, lambda: wait_for(device), 20)}
+        end.overhead_ns = _best_ns(one.neg, lambda: wait_for(device), 20)
         if dtype is None or not dtype.is_floating_point:
-            return fields
+            return
         best = 0.0
         for size in _PEAK_SIZES:
             try:
@@ -166,4 +167,5 @@ class OpsWindow(Watcher):
             best = max(best, 2e9 * size**3 / time_ns)
             if time_ns > _LONG_PRODUCT_NS:
                 break
-        return {**fields, "peak_flops_per_s": best or None, "dtype": str(dtype).removeprefix("torch.")}
+        end.peak_flops_per_s = best or None
+        end.dtype = str(dtype).removeprefix("torch.")

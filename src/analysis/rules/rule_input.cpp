@@ -1,4 +1,4 @@
-#include "analysis/rules/facts.h"
+#include "analysis/rules/rule_input.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -12,8 +12,8 @@ namespace {
 // Trainer is built on Accelerate: the option to name is that of the outermost.
 Framework outermost_framework(const Rank& rank) {
   Framework found = Framework::none;
-  for (const Note* note : rank.notes_of("framework")) {
-    const std::string name = note->text("name");
+  for (const FrameworkNote& note : notes_of<FrameworkNote>(rank)) {
+    const NoteText& name = note.name;
     found = std::max(found, name == "trainer"      ? Framework::trainer
                             : name == "lightning"  ? Framework::lightning
                             : name == "accelerate" ? Framework::accelerate
@@ -22,10 +22,10 @@ Framework outermost_framework(const Rank& rank) {
   return found;
 }
 
-MeanStep mean_step(const Facts& facts) {
+MeanStep mean_step(const RuleInput& input) {
   Step sum;
   int64_t count = 0, waits = 0;
-  facts.each_steady_step([&](const Step& step, int64_t) {
+  input.each_steady_step([&](const Step& step, int64_t) {
     ++count;
     for (size_t phase = 0; phase < kPhaseCount; ++phase) sum.phase_ns[phase] += step.phase_ns[phase];
     sum.sync_idle_ns += step.sync_idle_ns;
@@ -45,26 +45,26 @@ MeanStep mean_step(const Facts& facts) {
 
 }  // namespace
 
-Facts::Facts(const Run& run, const Rank& rank, const Summary& summary)
+RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
     : info(run.info), rank(rank), summary(summary), framework(outermost_framework(rank)), ops_window(ops_steps(rank)) {
-  for (const Note* note : rank.notes_of("model")) {
-    if (number_in(note, "parameters") >= number_in(model, "parameters")) model = note;
+  for (const ModelNote& note : notes_of<ModelNote>(rank)) {
+    if (!model || note.parameters >= model->parameters) model = note;
   }
-  for (const Note* note : rank.notes_of("loader")) {
-    if (number_in(note, "training") >= number_in(loader, "training")) loader = note;
+  for (const LoaderNote& note : notes_of<LoaderNote>(rank)) {
+    if (!loader || note.training.is_true() || !loader->training.is_true()) loader = note;
   }
   step = mean_step(*this);
   if (on_gpu() && summary.gpu_busy && summary.mean_ms)
     step.gpu = std::clamp(*summary.gpu_busy * *summary.mean_ms * kMillisecond, 0.0, step.time);
 }
 
-bool Facts::torch_at_least(int major, int minor) const {
+bool RuleInput::torch_at_least(int major, int minor) const {
   std::pair release{0, 0};
   return std::sscanf(rank.torch_version.c_str(), "%4d.%4d", &release.first, &release.second) == 2 &&
          release >= std::pair(major, minor);
 }
 
-std::span<const SensorSample> Facts::steady_sensors() const {
+std::span<const SensorSample> RuleInput::steady_sensors() const {
   if (summary.warmup_steps >= rank.steps.size()) return {};
   const auto after = [this](int64_t time_ns) {
     return std::partition_point(rank.sensors.begin(), rank.sensors.end(),
@@ -74,11 +74,11 @@ std::span<const SensorSample> Facts::steady_sensors() const {
   return {first, std::max(first, after(rank.steps.back().end_ns()))};
 }
 
-double Facts::per_step(double total) const {
+double RuleInput::per_step(double total) const {
   return total / static_cast<double>(std::max<int64_t>(rank.step_count() - 1, 1));
 }
 
-const Site* Facts::slowest_site(Phase phase) const {
+const Site* RuleInput::slowest_site(Phase phase) const {
   return costliest_site(phase, [](const Site& site) { return site.time_ns; });
 }
 
@@ -86,10 +86,6 @@ std::optional<Location> location_of(const Site* site) {
   if (!site || site->location.file.empty()) return std::nullopt;
   return site->location;
 }
-
-std::optional<Location> location_of(const Note* note) { return note ? note->location : std::nullopt; }
-
-double number_in(const Note* note, std::string_view key) { return note ? note->number(key).value_or(0) : 0; }
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(),

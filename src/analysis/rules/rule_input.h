@@ -8,6 +8,7 @@
 
 #include "analysis/ops.h"
 #include "analysis/summary.h"
+#include "store/notes.h"
 #include "store/run.h"
 
 namespace torchpulse::rules {
@@ -24,15 +25,15 @@ struct MeanStep {
   std::optional<double> gpu;  // the time that the GPU works
 };
 
-struct Facts {
-  Facts(const Run& run, const Rank& rank, const Summary& summary);
+struct RuleInput {
+  RuleInput(const Run& run, const Rank& rank, const Summary& summary);
 
   const RunInfo& info;
   const Rank& rank;
   const Summary& summary;
   Framework framework = Framework::none;
-  const Note* model = nullptr;   // the largest
-  const Note* loader = nullptr;  // the latest that feeds training
+  std::optional<ModelNote> model;    // the largest
+  std::optional<LoaderNote> loader;  // the latest that feeds training
   StepRange ops_window;
   MeanStep step;
 
@@ -40,6 +41,8 @@ struct Facts {
   bool on_mps() const { return rank.device.type == "mps"; }
   bool on_gpu() const { return on_cuda() || on_mps(); }
   bool trains() const { return rank.source >= StepSource::backward; }
+  // Those of `loader`; absent without one.
+  NoteCount workers() const { return loader ? loader->num_workers : std::nullopt; }
   // False if the release is unknown.
   bool torch_at_least(int major, int minor) const;
 
@@ -69,10 +72,11 @@ struct Facts {
 };
 
 std::optional<Location> location_of(const Site* site);
-std::optional<Location> location_of(const Note* note);
 
-// A note's number; 0 without the note or the field.
-double number_in(const Note* note, std::string_view key);
+template <typename Kind>
+std::optional<Location> location_of(const std::optional<Kind>& note) {
+  return note ? note->location : std::nullopt;
+}
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
 

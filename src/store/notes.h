@@ -1,0 +1,371 @@
+// The kinds of note, each as a struct. Only this file knows the names under which their fields are stored.
+//
+// python/torchpulse/_guest/notes.py and src/probe/notes.h write them; tests/cpp/store/notes_test.cpp holds all three
+// to the same kinds, names and types. A field that is missing, of another type or out of range is absent.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "store/run.h"
+
+namespace torchpulse {
+
+// True, false or absent. It does not convert to bool, so that "is known" cannot be mistaken for "is true".
+class NoteFlag {
+ public:
+  NoteFlag() = default;
+  NoteFlag(bool value) : value_(value) {}
+
+  bool is_true() const { return value_ == true; }
+  bool is_false() const { return value_ == false; }
+
+ private:
+  std::optional<bool> value_;
+};
+
+using NoteCount = std::optional<int64_t>;  // never negative
+using NoteNumber = std::optional<double>;  // always finite
+using NoteText = std::optional<std::string>;
+
+// When and where a note was made.
+struct NoteOrigin {
+  int64_t time_ns = 0;
+  int64_t step = 0;
+  std::optional<Location> location;
+  size_t position = 0;  // in Rank::notes, which orders notes of different kinds
+};
+
+// The process and its device. It is stored as part of the Rank, not as a note.
+struct ProcessNote : NoteOrigin {
+  static constexpr std::string_view kKind = "process";
+  NoteText python, torch;
+  NoteCount rank, world_size;
+  NoteText built_for;  // the type of GPU that this PyTorch was built for, or "cpu"
+  NoteText device, name, uuid, capability;
+  NoteCount cores, memory_limit_bytes;
+
+  void each_field(auto visit) {
+    visit("python", python);
+    visit("torch", torch);
+    visit("rank", rank);
+    visit("world_size", world_size);
+    visit("built_for", built_for);
+    visit("device", device);
+    visit("name", name);
+    visit("uuid", uuid);
+    visit("capability", capability);
+    visit("cores", cores);
+    visit("memory_limit_bytes", memory_limit_bytes);
+  }
+};
+
+// An outermost module, at its call. A later note with the same id replaces it.
+struct ModelNote : NoteOrigin {
+  static constexpr std::string_view kKind = "model";
+  NoteCount id;
+  NoteText class_name;
+  NoteCount parameters;
+  NoteText dtype, device;
+  NoteText autocast;  // its dtype; absent while autocast is off
+  NoteFlag compiled, training, has_conv;
+  NoteFlag tf32_matmul, tf32_conv;  // on CUDA
+
+  bool has_float32_weights() const { return dtype == "float32"; }
+  bool autocasts_to_half() const { return autocast == "float16" || autocast == "bfloat16"; }
+
+  void each_field(auto visit) {
+    visit("id", id);
+    visit("class", class_name);
+    visit("parameters", parameters);
+    visit("dtype", dtype);
+    visit("device", device);
+    visit("autocast", autocast);
+    visit("compiled", compiled);
+    visit("training", training);
+    visit("has_conv", has_conv);
+    visit("tf32_matmul", tf32_matmul);
+    visit("tf32_conv", tf32_conv);
+  }
+};
+
+// An optimizer, at its step.
+struct OptimizerNote : NoteOrigin {
+  static constexpr std::string_view kKind = "optimizer";
+  NoteText class_name;
+  NoteCount tensors;
+  NoteFlag fused, foreach;
+
+  void each_field(auto visit) {
+    visit("class", class_name);
+    visit("tensors", tensors);
+    visit("fused", fused);
+    visit("foreach", foreach);
+  }
+};
+
+// A DataLoader, at the loop over it. A later note with the same id replaces it.
+struct LoaderNote : NoteOrigin {
+  static constexpr std::string_view kKind = "loader";
+  NoteCount id;
+  NoteText dataset;  // its class
+  NoteCount length;  // in batches
+  NoteCount batch_size, num_workers, prefetch_factor;
+  NoteFlag persistent_workers, pin_memory;
+  NoteText start_method;
+  NoteFlag training;  // set by the recorder: its batches have been trained on
+
+  void each_field(auto visit) {
+    visit("id", id);
+    visit("dataset", dataset);
+    visit("length", length);
+    visit("batch_size", batch_size);
+    visit("num_workers", num_workers);
+    visit("prefetch_factor", prefetch_factor);
+    visit("persistent_workers", persistent_workers);
+    visit("pin_memory", pin_memory);
+    visit("start_method", start_method);
+    visit("training", training);
+  }
+};
+
+// The framework that runs the step.
+struct FrameworkNote : NoteOrigin {
+  static constexpr std::string_view kKind = "framework";
+  NoteText name;  // "trainer", "lightning" or "accelerate"
+
+  void each_field(auto visit) { visit("name", name); }
+};
+
+// The shapes of the model's inputs, for one value of Step::shape.
+struct ShapeNote : NoteOrigin {
+  static constexpr std::string_view kKind = "shape";
+  NoteCount id;
+  NoteText text;
+
+  void each_field(auto visit) {
+    visit("id", id);
+    visit("text", text);
+  }
+};
+
+// One compilation by torch.compile, at the compiled function.
+struct CompileNote : NoteOrigin {
+  static constexpr std::string_view kKind = "compile";
+  NoteCount duration_ns;
+  NoteText reason;  // why the code compiled before did not fit
+
+  void each_field(auto visit) {
+    visit("duration_ns", duration_ns);
+    visit("reason", reason);
+  }
+};
+
+// A long pause, at the line where the training thread stood.
+struct StallNote : NoteOrigin {
+  static constexpr std::string_view kKind = "stall";
+  NoteNumber seconds;
+  NoteText stack;
+
+  void each_field(auto visit) {
+    visit("seconds", seconds);
+    visit("stack", stack);
+  }
+};
+
+// The error that ended the script, at the innermost line of the user's code.
+struct ExceptionNote : NoteOrigin {
+  static constexpr std::string_view kKind = "exception";
+  NoteText type, message, traceback;
+
+  void each_field(auto visit) {
+    visit("type", type);
+    visit("message", message);
+    visit("traceback", traceback);
+  }
+};
+
+// A hook that is off, so that its readings are absent.
+struct HookFailedNote : NoteOrigin {
+  static constexpr std::string_view kKind = "hook-failed";
+  NoteText hook, error;
+
+  void each_field(auto visit) {
+    visit("hook", hook);
+    visit("error", error);
+  }
+};
+
+// Threads other than the recorded one use PyTorch.
+struct OtherThreadsNote : NoteOrigin {
+  static constexpr std::string_view kKind = "other-threads";
+
+  void each_field(auto /*visit*/) {}
+};
+
+// A census of the script's variables was taken.
+struct CensusNote : NoteOrigin {
+  static constexpr std::string_view kKind = "census";
+  NoteCount mapped_bytes;  // of files, on Linux
+
+  void each_field(auto visit) { visit("mapped_bytes", mapped_bytes); }
+};
+
+// A variable that grew between two censuses, at the line that seems to add to it.
+struct HolderNote : NoteOrigin {
+  static constexpr std::string_view kKind = "holder";
+  NoteText name;
+  NoteCount items, device_bytes, host_bytes;
+  NoteCount steps;                                  // between the two
+  NoteNumber added_device_bytes, added_host_bytes;  // one of them may be negative
+  NoteFlag keeps_graph, bounded, in_dataset;
+
+  void each_field(auto visit) {
+    visit("name", name);
+    visit("items", items);
+    visit("device_bytes", device_bytes);
+    visit("host_bytes", host_bytes);
+    visit("steps", steps);
+    visit("added_device_bytes", added_device_bytes);
+    visit("added_host_bytes", added_host_bytes);
+    visit("keeps_graph", keeps_graph);
+    visit("bounded", bounded);
+    visit("in_dataset", in_dataset);
+  }
+};
+
+// An operator that MPS runs on the CPU, at its call.
+struct CpuFallbackNote : NoteOrigin {
+  static constexpr std::string_view kKind = "cpu-fallback";
+  NoteText op;
+  NoteCount calls, steps;  // absent if it ran only outside the steps that were watched
+
+  void each_field(auto visit) {
+    visit("op", op);
+    visit("calls", calls);
+    visit("steps", steps);
+  }
+};
+
+// A call that does nothing without CUDA.
+struct CudaOnlyCallNote : NoteOrigin {
+  static constexpr std::string_view kKind = "cuda-only-call";
+  NoteText call;
+
+  void each_field(auto visit) { visit("call", call); }
+};
+
+// `run --ops` begins to time operators.
+struct OpsStartNote : NoteOrigin {
+  static constexpr std::string_view kKind = "ops-start";
+
+  void each_field(auto /*visit*/) {}
+};
+
+// One operator's totals over the steps that were timed.
+struct OpsOperatorNote : NoteOrigin {
+  static constexpr std::string_view kKind = "ops-operator";
+  NoteText name;
+  NoteCount calls, total_ns;
+  NoteNumber flops;
+
+  void each_field(auto visit) {
+    visit("name", name);
+    visit("calls", calls);
+    visit("time_ns", total_ns);
+    visit("flops", flops);
+  }
+};
+
+// The same for the operators of one layer.
+struct OpsLayerNote : OpsOperatorNote {
+  static constexpr std::string_view kKind = "ops-layer";
+  NoteText class_name;
+
+  void each_field(auto visit) {
+    OpsOperatorNote::each_field(visit);
+    visit("class", class_name);
+  }
+};
+
+// `run --ops` is done. It has either a problem or the other fields.
+struct OpsEndNote : NoteOrigin {
+  static constexpr std::string_view kKind = "ops-end";
+  NoteText problem;
+  NoteCount steps;
+  NoteNumber flops;
+  NoteCount overhead_ns;  // of timing one operator
+  NoteNumber peak_flops_per_s;
+  NoteText dtype;  // of the peak
+
+  void each_field(auto visit) {
+    visit("problem", problem);
+    visit("steps", steps);
+    visit("flops", flops);
+    visit("overhead_ns", overhead_ns);
+    visit("peak_flops_per_s", peak_flops_per_s);
+    visit("dtype", dtype);
+  }
+};
+
+using NoteKinds =
+    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, FrameworkNote, ShapeNote, CompileNote, StallNote,
+               ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote, HolderNote, CpuFallbackNote,
+               CudaOnlyCallNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
+
+namespace note_fields {
+
+void read(const Note& note, std::string_view key, NoteFlag& field);
+void read(const Note& note, std::string_view key, NoteCount& field);
+void read(const Note& note, std::string_view key, NoteNumber& field);
+void read(const Note& note, std::string_view key, NoteText& field);
+
+void write(Note& note, std::string_view key, const NoteFlag& field);
+void write(Note& note, std::string_view key, const NoteCount& field);
+void write(Note& note, std::string_view key, const NoteNumber& field);
+void write(Note& note, std::string_view key, const NoteText& field);
+
+}  // namespace note_fields
+
+// Nothing if `note` is of another kind.
+template <typename Kind>
+std::optional<Kind> note_as(const Note& note, size_t position = 0) {
+  if (note.kind != Kind::kKind) return std::nullopt;
+  Kind typed;
+  static_cast<NoteOrigin&>(typed) = {note.time_ns, note.step, note.location, position};
+  typed.each_field([&note](std::string_view key, auto& field) { note_fields::read(note, key, field); });
+  return typed;
+}
+
+// The form in which a note is stored. Absent fields are left out.
+template <typename Kind>
+Note stored_note(Kind typed) {
+  Note note{.kind = std::string(Kind::kKind), .time_ns = typed.time_ns, .step = typed.step, .location = typed.location};
+  typed.each_field([&note](std::string_view key, const auto& field) { note_fields::write(note, key, field); });
+  return note;
+}
+
+// Oldest first.
+template <typename Kind>
+std::vector<Kind> notes_of(const Rank& rank) {
+  std::vector<Kind> found;
+  for (size_t i = 0; i < rank.notes.size(); ++i) {
+    if (auto typed = note_as<Kind>(rank.notes[i], i)) found.push_back(std::move(*typed));
+  }
+  return found;
+}
+
+template <typename Kind>
+std::optional<Kind> last_note(const Rank& rank) {
+  for (size_t i = rank.notes.size(); i-- > 0;) {
+    if (auto typed = note_as<Kind>(rank.notes[i], i)) return typed;
+  }
+  return std::nullopt;
+}
+
+}  // namespace torchpulse
