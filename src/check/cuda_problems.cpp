@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "check/judge.h"
+#include "knowledge/features.h"
 #include "launch/reply.h"
 
 namespace torchpulse::check {
@@ -10,21 +11,30 @@ struct CudaHabit {
   const char* part_of_call;
   const char* if_silent;
   const char* advice;
+  std::optional<Feature> needs;  // its first release on MPS stands for the {} in `advice`
 };
 
 // The first that matches counts.
 constexpr CudaHabit kCudaHabits[] = {
-    {"autocast", "leaves everything in float32", "Use torch.autocast(device.type), which MPS has from PyTorch 2.5."},
-    {"GradScaler", "switches itself off", "Use torch.amp.GradScaler(device.type), which MPS has from PyTorch 2.8."},
+    {"autocast", "leaves everything in float32", "Use torch.autocast(device.type), which MPS has from PyTorch {}.",
+     Feature::autocast},
+    {"GradScaler", "switches itself off", "Use torch.amp.GradScaler(device.type), which MPS has from PyTorch {}.",
+     Feature::grad_scaler},
     {"empty_cache", "does nothing", "On a Mac, call torch.mps.empty_cache()."},
     {"mem", "reports no memory at all", "Use torchpulse.memory(), or torch.mps.current_allocated_memory() on a Mac."},
-    {"synchronize", "", "Use torch.accelerator.synchronize() (PyTorch 2.7), or torch.mps.synchronize() on a Mac."},
+    {"synchronize", "", "Use torch.accelerator.synchronize() (PyTorch {}), or torch.mps.synchronize() on a Mac.",
+     Feature::accelerator_api},
     {"Event", "", "On a Mac, call torch.mps.synchronize() and read time.perf_counter()."},
     {"nccl", "", "A Mac has one GPU and no NCCL: train in one process there."},
     {"accelerator=", "", "Use accelerator=\"auto\" or \"gpu\"."},
     {"torch.load", "", "Pass map_location=device."},
     {"", "does nothing", "Call it only if torch.cuda.is_available()."},
 };
+
+std::string advice_for(const CudaHabit& habit) {
+  if (!habit.needs) return habit.advice;
+  return fmt::format(fmt::runtime(habit.advice), first_torch_with(*habit.needs, DeviceKind::mps)->text());
+}
 
 }  // namespace
 
@@ -42,7 +52,7 @@ std::optional<Problem> judge_cuda_call(const Json& fact) {
       .detail =
           fmt::format("{} {} on a Mac, which has no CUDA.", call, effect == "silent" ? habit->if_silent : "fails"),
       .advice = is_plain_move ? "Choose the device once, as with device = torchpulse.device(), and use it here."
-                              : habit->advice};
+                              : advice_for(*habit)};
 }
 
 }  // namespace torchpulse::check

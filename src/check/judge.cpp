@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "knowledge/features.h"
 #include "launch/reply.h"
 
 namespace torchpulse::check {
@@ -102,8 +103,9 @@ Problem unguarded_workers_problem(const Json& fact) {
 
 Problem non_blocking_problem(const Json& fact, Release release) {
   const std::string hazard = text_at(fact, "hazard");
-  // PyTorch 2.13 set out to keep a freed source alive, but corruption has been reported with it since.
-  const bool is_mitigated = hazard == "freed" && release >= Release{2, 13};
+  // Still a warning: corruption has been reported with releases that are meant to keep a freed source alive.
+  const bool is_mitigated =
+      hazard == "freed" && Backend{DeviceKind::mps, release}.supports(Feature::non_blocking_keeps_source);
   return {.id = "unsafe-non-blocking",
           .fails = !is_mitigated,
           .location = location_of(fact),
@@ -114,14 +116,15 @@ Problem non_blocking_problem(const Json& fact, Release release) {
 }
 
 std::optional<Problem> compile_problem(const Json& fact, Release release) {
-  if (text_at(fact, "backend") != "inductor" || release >= Release{2, 7}) return std::nullopt;
+  const Release needed = *first_torch_with(Feature::compile, DeviceKind::mps);
+  if (text_at(fact, "backend") != "inductor" || release >= needed) return std::nullopt;
   return Problem{.id = "unsupported-arguments",
                  .fails = true,
                  .op = "torch.compile",
                  .location = location_of(fact),
                  .detail = "The default back end of torch.compile cannot generate code for MPS.",
-                 .advice = "Leave it out on a Mac, or upgrade to PyTorch 2.7.",
-                 .arrives_in = "2.7"};
+                 .advice = fmt::format("Leave it out on a Mac, or upgrade to PyTorch {}.", needed.text()),
+                 .arrives_in = needed.text()};
 }
 
 void add_operator_problems(const Trace& trace, const Installation& installation, CheckResult& result) {
@@ -145,7 +148,8 @@ void add_operator_problems(const Trace& trace, const Installation& installation,
 
 void add_gpu_problems(const Trace& trace, const KernelTable& kernels, CheckResult& result) {
   const bool fallback = std::atoi(text_at(*trace.first("torch"), "fallback").c_str()) != 0;
-  const Installation installation{kernels, parse_release(result.torch_version), fallback};
+  const Release release = parse_release(result.torch_version).value_or(kOldestSupportedTorch);
+  const Installation installation{kernels, release, fallback};
   add_operator_problems(trace, installation, result);
   for (const Json* fact : trace.all("float64")) result.add(float64_problem(*fact));
   for (const Json* fact : trace.all("mismatch")) result.add(mismatch_problem(*fact));

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "check/word_list.h"
+#include "base/words.h"
 
 namespace torchpulse::check {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/words.h"
 #include "check/kernel_history.h"
-#include "check/word_list.h"
 #include "launch/reply.h"
 
 namespace torchpulse::check {

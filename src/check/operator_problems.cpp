@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
+#include "base/words.h"
 #include "check/judge.h"
 #include "check/kernel_history.h"
 #include "check/kernel_limits.h"
-#include "check/word_list.h"
 #include "launch/reply.h"
 
 namespace torchpulse::check {

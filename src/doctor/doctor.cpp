@@ -91,7 +91,8 @@ void examine_python(const Ask& ask, const Reading& sensors, Checkup& checkup) {
   checkup.checks.push_back(check_python_version(python.value));
   if (is_mac(python.value)) checkup.checks.push_back(check_architecture(python.value));
   if (const auto version = load_torch(ask, python.value, checkup.checks)) {
-    const Release torch = parse_release(*version);
+    // A version that cannot be read is held to the least that any release needs.
+    const Release torch = parse_release(*version).value_or(kOldestSupportedTorch);
     checkup.checks.push_back(check_torch_version(*version, python.value));
     if (is_mac(python.value)) checkup.checks.push_back(check_macos_version(python.value, torch));
     find_device(ask, python.value, torch, sensors, checkup);

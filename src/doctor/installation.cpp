@@ -2,12 +2,11 @@
 #include <fmt/format.h>
 
 #include "doctor/checks.h"
+#include "knowledge/features.h"
 #include "launch/reply.h"
 
 namespace torchpulse::doctor {
 namespace {
-
-constexpr Release kFirstTorchWithMps = {1, 12};
 
 bool is_arm_python(const Json& python) { return text_at(python, "machine") == "arm64"; }
 
@@ -20,22 +19,6 @@ bool has_apple_silicon(const Json& python) {
 std::string macos_version(const Json& python) {
   const std::string reported = text_at(python, "macos");
   return reported.empty() || parse_release(reported) == Release{10, 16} ? text_at(python, "kernel_macos") : reported;
-}
-
-Release oldest_macos_for(Release torch) {
-  if (torch >= Release{2, 15}) return {15, 0};
-  if (torch >= Release{2, 9}) return {14, 0};
-  if (torch >= Release{2, 5}) return {13, 0};
-  return {12, 3};
-}
-
-// The first PyTorch that no longer uses the GPU under this macOS; nothing if none does.
-std::optional<Release> first_torch_beyond(Release macos) {
-  if (macos < oldest_macos_for(kFirstTorchWithMps)) return std::nullopt;
-  for (const Release torch : {Release{2, 5}, Release{2, 9}, Release{2, 15}}) {
-    if (macos < oldest_macos_for(torch)) return torch;
-  }
-  return std::nullopt;
 }
 
 // An Intel Mac need not have a GPU that PyTorch can use.
@@ -79,33 +62,37 @@ Check check_architecture(const Json& python) {
 }
 
 Check check_torch_version(const std::string& version, const Json& python) {
-  const Release torch = parse_release(version);
-  if (torch < kFirstTorchWithMps) {
+  const auto torch = parse_release(version);
+  if (!torch) return {"torch-version", Grade::notice, fmt::format("PyTorch's version, '{}', cannot be read", version)};
+  const Release first_with_mps = *first_torch_with(Feature::tensors, DeviceKind::mps);
+  if (torch < first_with_mps) {
     return {"torch-version", Grade::fail,
-            fmt::format("PyTorch {} is older than 1.12, the first release that uses a Mac's GPU", version),
+            fmt::format("PyTorch {} is older than {}, the first release that uses a Mac's GPU", version,
+                        first_with_mps.text()),
             "Run: " + upgrade_torch(python)};
   }
+  const std::string is_new_enough = fmt::format("PyTorch {} is {} or later", version, first_with_mps.text());
   if (torch < kOldestSupportedTorch) {
-    return {"torch-version", Grade::notice, fmt::format("PyTorch {} is 1.12 or later", version),
+    return {"torch-version", Grade::notice, is_new_enough,
             fmt::format("It can train, but run, tune, check and bench need {} or later: {}",
                         kOldestSupportedTorch.text(), upgrade_torch(python))};
   }
-  return {"torch-version", Grade::pass, fmt::format("PyTorch {} is 1.12 or later", version)};
+  return {"torch-version", Grade::pass, is_new_enough};
 }
 
 Check check_macos_version(const Json& python, Release torch) {
   const std::string version = macos_version(python);
-  const Release macos = parse_release(version);
+  const auto macos = parse_release(version);
   const Release needed = oldest_macos_for(torch);
   const std::string need = fmt::format("PyTorch {} needs {} or later for the GPU", torch.text(), needed.text());
-  if (macos == Release{} || macos == Release{10, 16}) {
+  if (!macos || macos == Release{10, 16}) {
     return {"macos-version", Grade::notice, "The version of macOS is unknown; " + need, "See it with: sw_vers"};
   }
   Check check{"macos-version", Grade::pass, fmt::format("macOS {}; {}", version, need)};
   if (macos >= needed) return check;
   check.grade = grade_of_missing_mps(python);
   check.advice = fmt::format("Update macOS to {} or later", needed.text());
-  if (const auto beyond = first_torch_beyond(macos)) {
+  if (const auto beyond = first_torch_beyond(*macos)) {
     check.advice += fmt::format(", or run: {} -m pip install 'torch<{}'", text_at(python, "path"), beyond->text());
   }
   return check;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/stats.h"
@@ -19,16 +20,16 @@ constexpr double kMostBusyCopying = 0.1;
 constexpr double kShareOfOneSave = 0.75;
 
 std::string saving_advice(const RuleInput& input, int64_t every) {
-  switch (input.framework) {
-    case Framework::trainer:
-      return fmt::format("Set save_strategy=\"steps\" and save_steps={} or more in TrainingArguments", every);
-    case Framework::lightning:
-      return fmt::format("Use ModelCheckpoint(every_n_train_steps={}) or more, or the AsyncCheckpointIO plug-in",
-                         every);
-    default:
-      return fmt::format("Save at most every {} steps, or write a CPU copy of the state from another thread",
-                         format_count(every));
+  const auto interval = input.option(TrainingOption::save_interval);
+  if (!interval) {
+    return fmt::format("Save at most every {} steps, or write a CPU copy of the state from another thread",
+                       format_count(every));
   }
+  const std::string steps = std::to_string(every);
+  if (const auto by_steps = input.option(TrainingOption::save_by_steps))
+    return fmt::format("Set {} and {} or more in {}", by_steps->argument(), interval->argument(steps), interval->owner);
+  return fmt::format("Use {} or more{}", interval->phrase(steps),
+                     input.framework == Framework::lightning ? ", or the AsyncCheckpointIO plug-in" : "");
 }
 
 // A save's own copies to the host keep the GPU slightly busy for its sensors, and that work goes with the save.
@@ -52,6 +53,7 @@ int64_t round_interval(double steps) {
 
 // Their time is an estimate, and their number is not known.
 Findings saves_by_hand(const RuleInput& input, const OwnWork& own) {
+  if (own.time <= input.step.phase[Phase::checkpoint]) return {};
   const double lost = recoverable(input, own.time + input.step.phase[Phase::checkpoint]);
   auto finding = time_finding(input, lost);
   int64_t longest = 0;
@@ -61,18 +63,19 @@ Findings saves_by_hand(const RuleInput& input, const OwnWork& own) {
   if (!finding || one_save) return {};
   const double useful = std::max(input.step.time - lost, 0.01 * input.step.time);
   finding->location = location_of(own.site);
-  finding->evidence = fmt::format("Training stands still for saves about {}.", share_of_step(input, lost));
+  if (own.clue == Clue::call) {
+    finding->evidence = fmt::format("Training stands still for saves about {}.", share_of_step(input, lost));
+  } else {
+    finding->evidence = fmt::format("The script's own code here takes about {}.{}", share_of_step(input, lost),
+                                    guess_sentence(own, "saves the model's state"));
+  }
   finding->advice = fmt::format("Save {} times less often, or write a CPU copy of the state from another thread.",
                                 format_count(round_interval(lost / (kAcceptableSavingShare * useful))));
+  word_as_guess(own, *finding);
   return {*finding};
 }
 
-}  // namespace
-
-Findings checkpoint_stall(const RuleInput& input) {
-  if (const OwnWork own = own_saves(input); own.time > input.step.phase[Phase::checkpoint]) {
-    if (Findings findings = saves_by_hand(input, own); !findings.empty()) return findings;
-  }
+Findings hooked_saves(const RuleInput& input) {
   const double saving = input.step.phase[Phase::checkpoint];
   const double lost = std::min(saving, recoverable(input, saving) + copying_seen_as_work(input));
   auto finding = time_finding(input, lost);
@@ -90,6 +93,14 @@ Findings checkpoint_stall(const RuleInput& input) {
                                   interval < 1.5 ? "step" : counted(interval, "step"));
   finding->advice = saving_advice(input, round_interval(each / (kAcceptableSavingShare * useful))) + ".";
   return {*finding};
+}
+
+}  // namespace
+
+Findings checkpoint_stall(const RuleInput& input) {
+  if (Findings findings = saves_by_hand(input, own_saves(input)); !findings.empty()) return findings;
+  if (Findings findings = hooked_saves(input); !findings.empty()) return findings;
+  return saves_by_hand(input, own_saves(input, Clue::word));
 }
 
 }  // namespace torchpulse::rules

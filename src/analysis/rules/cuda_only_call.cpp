@@ -14,16 +14,18 @@ struct Habit {
 
 Habit autocast_habit(const RuleInput& input) {
   const char* effect = "does nothing without CUDA: the model stays in float32";
-  if (input.on_mps() && !input.torch_at_least(2, 5))
-    return {Severity::warning, effect, "Use torch.autocast(device.type), which needs PyTorch 2.5 or later on MPS."};
+  if (input.on_mps() && !input.backend.supports(Feature::autocast)) {
+    return {Severity::warning, effect,
+            fmt::format("Use torch.autocast(device.type), which needs PyTorch {} or later on MPS.",
+                        first_torch_with(Feature::autocast, DeviceKind::mps)->text())};
+  }
   return {Severity::warning, effect,
           "Use torch.autocast(device.type), and let `torchpulse tune` measure whether it is faster on this machine."};
 }
 
 Habit scaler_habit(const RuleInput& input) {
   const char* effect = "is disabled without CUDA: it scales nothing";
-  // On MPS it fails before 2.8, and zeroes half-precision gradients before 2.13.
-  if (input.on_mps() ? input.torch_at_least(2, 13) : input.torch_at_least(2, 3))
+  if (input.backend.supports(Feature::grad_scaler_for_half))
     return {Severity::warning, effect, "Use torch.amp.GradScaler(device.type), or bfloat16, which needs no scaler."};
   return {Severity::warning, effect,
           "Pass enabled=device.type == \"cuda\", and use bfloat16 elsewhere: it needs no scaler."};
@@ -33,9 +35,13 @@ Habit cuda_habit(const RuleInput& input, const std::string& call) {
   if (contains_any(call, {"autocast"})) return autocast_habit(input);
   if (contains_any(call, {"GradScaler"})) return scaler_habit(input);
   if (contains_any(call, {"empty_cache"})) {
-    return {Severity::info, "does nothing without CUDA",
-            input.on_mps() ? "Use torch.mps.empty_cache()." : "The CPU has no such cache; remove the call."};
+    const char* remedy = input.on_mps()   ? "Use torch.mps.empty_cache()."
+                         : input.on_cpu() ? "The CPU has no such cache; remove the call."
+                                          : "Use this device's own call, if it has one.";
+    return {Severity::info, "does nothing without CUDA", remedy};
   }
+  if (!input.on_cpu() && !input.on_mps())
+    return {Severity::warning, "can only report 0 without CUDA", "Use this device's own counters."};
   return {Severity::warning, "can only report 0 without CUDA",
           fmt::format("Use torchpulse.memory(), which works on every device{}.",
                       input.on_mps() ? ", or torch.mps.current_allocated_memory() and driver_allocated_memory()" : "")};

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
@@ -16,9 +15,10 @@ constexpr double kShortestGpuStep = 5 * kMillisecond;  // sensors overstate the 
 
 // A typical figure; the gain varies with the model. Data-centre cards (capability 8.0, 9.x, 10.x) do half precision
 // some 15 times as fast as float32, other cards 2 to 8 times, and every card twice as fast as TF32.
-double typical_gain(const std::string& capability, bool tf32) {
+double typical_gain(std::optional<Release> capability, bool tf32) {
   if (tf32) return 1.5;
-  return capability == "8.0" || capability.starts_with("9.") || capability.starts_with("10.") ? 5 : 2;
+  const bool data_centre = capability == Release{8, 0} || (capability >= Release{9, 0} && capability < Release{11, 0});
+  return data_centre ? 5 : 2;
 }
 
 bool uses_half_precision(const RuleInput& input) {
@@ -35,17 +35,7 @@ bool uses_half_precision(const RuleInput& input) {
 }
 
 std::string precision_option(const RuleInput& input, bool bf16) {
-  const std::string_view name = bf16 ? "bf16" : "fp16";
-  switch (input.framework) {
-    case Framework::trainer:
-      return fmt::format("{}=True in TrainingArguments", name);
-    case Framework::lightning:
-      return fmt::format("Trainer(precision=\"{}-mixed\")", bf16 ? "bf16" : "16");
-    case Framework::accelerate:
-      return fmt::format("Accelerator(mixed_precision=\"{}\")", name);
-    case Framework::none:
-      break;
-  }
+  if (const auto option = input.option(bf16 ? TrainingOption::bf16 : TrainingOption::fp16)) return option->phrase();
   return fmt::format("`with torch.autocast(\"{}\", dtype=torch.{}):` around the forward pass and the loss{}",
                      input.rank.device.type, bf16 ? "bfloat16" : "float16",
                      bf16 || !input.trains() ? "" : ", with a GradScaler");
@@ -59,13 +49,12 @@ Findings full_precision(const RuleInput& input) {
   if (!input.model->has_float32_weights() || uses_half_precision(input)) return {};
   // A recipe has settled the matter by measurement.
   if (input.info.settings.contains("precision")) return {};
-  // Without tensor cores, or before bf16 autocast came to MPS, there is nothing safe to gain.
-  const int generation = std::atoi(input.rank.device.capability.c_str());
-  if (input.on_mps() ? !input.torch_at_least(2, 6) : generation > 0 && generation < 7) return {};
+  // float16 needs a GradScaler, which is a safe thing to advise only on CUDA.
+  const bool bf16 = input.backend.supports(Feature::bf16_autocast);
+  if (!bf16 && !(input.on_cuda() && input.backend.supports(Feature::fp16_autocast))) return {};
 
-  const bool bf16 = generation != 7;
   const NoteFlag tf32_switch = input.model->has_conv.is_true() ? input.model->tf32_conv : input.model->tf32_matmul;
-  const bool tf32 = input.on_cuda() && bf16 && tf32_switch.is_true();
+  const bool tf32 = input.backend.supports(Feature::tf32) && tf32_switch.is_true();
   Finding finding{.location = location_of(input.slowest_site(Phase::forward))};
   if (!finding.location) finding.location = location_of(input.model);
   finding.evidence = fmt::format("The GPU is busy {} of the time, and the model computes in {} without autocast.",
@@ -77,7 +66,7 @@ Findings full_precision(const RuleInput& input) {
         precision_option(input, bf16));
     return {finding};
   }
-  const double saved = *step.gpu * (1 - 1 / typical_gain(input.rank.device.capability, tf32));
+  const double saved = *step.gpu * (1 - 1 / typical_gain(input.backend.capability, tf32));
   finding.severity = Severity::warning;
   finding.weight = saved / step.time;
   finding.expected_speedup = step.time / (step.time - saved);

@@ -12,27 +12,24 @@ constexpr double kTooSmallForGpu = 2 * kMillisecond;
 
 std::string move_to_gpu(const RuleInput& input) {
   const std::string& type = input.rank.device.available;
-  switch (input.framework) {
-    case Framework::trainer:
-      return "Remove use_cpu=True from TrainingArguments.";
-    case Framework::lightning:
-      return "Use Trainer(accelerator=\"auto\").";
-    case Framework::accelerate:
-      return "Remove cpu=True from the Accelerator, and pass the model to its prepare().";
-    case Framework::none:
-      break;
+  if (const auto best = input.option(TrainingOption::best_device)) return fmt::format("Use {}.", best->phrase());
+  if (const auto cpu = input.option(TrainingOption::cpu)) {
+    if (input.framework == Framework::accelerate)
+      return fmt::format("Remove {} from the {}, and pass the model to its prepare().", cpu->argument(), cpu->owner);
+    return fmt::format("Remove {} from {}.", cpu->argument(), cpu->owner);
   }
-  return fmt::format(
-      "Move the model and each batch with .to(\"{}\").{}", type,
-      type == "mps" ? " torch.cuda.is_available() is False on a Mac, so a test of that alone picks the CPU." : "");
+  return fmt::format("Move the model and each batch with .to(\"{}\").{}", type,
+                     device_kind(type) == DeviceKind::mps
+                         ? " torch.cuda.is_available() is False on a Mac, so a test of that alone picks the CPU."
+                         : "");
 }
 
 }  // namespace
 
 Findings gpu_unused(const RuleInput& input) {
-  if (input.on_gpu() || input.step.count == 0) return {};
+  if (!input.on_cpu() || input.step.count == 0) return {};
   const std::string& available = input.rank.device.available;
-  const bool usable = available == "cuda" || available == "mps";
+  const bool usable = is_known_gpu(device_kind(available));
   if (!usable && input.info.gpu_names.empty()) return {};
 
   const std::string gpu = input.info.gpu_names.empty() ? available : input.info.gpu_names.front();

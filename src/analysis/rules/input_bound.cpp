@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/clock.h"
@@ -51,13 +52,14 @@ std::string worker_advice(const RuleInput& input, const WorkerPlan& plan) {
         "tokenize once ahead of training{}.",
         counted(plan.now, "worker"), input.on_gpu() ? ", and augment whole batches on the GPU" : "");
   }
-  std::string advice = fmt::format("Set {}", loader_option(input, "num_workers", format_number(plan.wanted)));
-  if (!input.loader || !input.loader->persistent_workers.is_true()) {
-    advice += input.framework == Framework::trainer ? ", with dataloader_persistent_workers=True"
-                                                    : ", with persistent_workers=True";
-  }
+  std::string advice =
+      fmt::format("Set {}", input.option(TrainingOption::num_workers)->phrase(format_number(plan.wanted)));
+  if (!input.loader || !input.loader->persistent_workers.is_true())
+    advice += ", with " + input.option(TrainingOption::persistent_workers)->argument("True");
   const bool pinned = input.loader && input.loader->pin_memory.is_true();
-  if (input.on_cuda() && !pinned && input.framework != Framework::trainer) advice += " and pin_memory=True";
+  // Trainer pins by default.
+  if (input.backend.supports(Feature::pinned_memory) && !pinned && input.framework != Framework::trainer)
+    advice += " and " + input.option(TrainingOption::pin_memory)->argument("True");
   advice += ".";
   if (input.info.system == "macos" && plan.now == 0)
     advice += " On macOS each worker imports the script again, so it needs an `if __name__ == \"__main__\":` guard.";
@@ -71,9 +73,18 @@ std::string loader_sentence(const RuleInput& input) {
                      : " The DataLoader has no workers, so it makes each batch on the training thread.";
 }
 
-Findings waits_in_training(const RuleInput& input) {
+std::string waiting_sentences(const RuleInput& input, double lost, const OwnWork* by_hand) {
+  const std::string share = share_of_step(input, lost);
+  const char* waiter = input.on_gpu() ? "The GPU" : "The model";
+  if (!by_hand) return fmt::format("{} waits for data {}.{}", waiter, share, loader_sentence(input));
+  if (by_hand->clue == Clue::call)
+    return fmt::format("{} waits for data {}. The script makes each batch on the training thread.", waiter, share);
+  return fmt::format("{} waits {} while the script's own code runs here.{}", waiter, share,
+                     guess_sentence(*by_hand, "makes batches"));
+}
+
+Findings waits_in_training(const RuleInput& input, const OwnWork& own) {
   const double in_loader = input.step.phase[Phase::data] - worker_restarts(input).time;
-  const OwnWork own = own_batches(input);
   const bool by_hand = own.time > in_loader;
   const double wait = in_loader + own.time;
   const bool slow = batches_are_slow(input, by_hand ? Phase::other : Phase::data, wait);
@@ -87,19 +98,18 @@ Findings waits_in_training(const RuleInput& input) {
   if (!finding) return {};
   if (wants_workers && plan.wanted > plan.now)
     finding->expected_speedup = input.step.time / std::max(input.step.time - lost, plan.work / plan.wanted);
-  if (!slow || (!input.on_gpu() && finding->weight < kWarningShareOnCpu)) finding->severity = Severity::info;
+  if (!slow || (input.on_cpu() && finding->weight < kWarningShareOnCpu)) finding->severity = Severity::info;
 
   finding->location = location_of(by_hand ? own.site : input.slowest_site(Phase::data));
   if (!finding->location) finding->location = location_of(input.loader);
-  finding->evidence =
-      fmt::format("{} waits for data {}.{}", input.on_gpu() ? "The GPU" : "The model", share_of_step(input, lost),
-                  by_hand ? " The script makes each batch on the training thread." : loader_sentence(input));
+  finding->evidence = waiting_sentences(input, lost, by_hand ? &own : nullptr);
   if (wants_workers) {
     finding->advice = worker_advice(input, plan);
   } else if (by_hand) {
     finding->advice =
         "Make batches ahead of time: move this code into a Dataset, and read it through a DataLoader with "
         "num_workers above 0.";
+    word_as_guess(own, *finding);
   } else {
     finding->advice =
         "The cost is in fetching samples one at a time, which workers would not cure. If the data fits in "
@@ -124,7 +134,7 @@ std::optional<Finding> waits_in_evaluation(const RuleInput& input) {
   const double lost = recoverable(input, std::min(input.per_step(total), input.step.phase[Phase::evaluation]));
   auto finding = time_finding(input, lost);
   if (!finding || each < kCheapBatch) return std::nullopt;
-  if (each < kSurelySlowBatch || (!input.on_gpu() && finding->weight < kWarningShareOnCpu))
+  if (each < kSurelySlowBatch || (input.on_cpu() && finding->weight < kWarningShareOnCpu))
     finding->severity = Severity::info;
   const double workers = std::clamp(static_cast<double>(input.info.cpu_cores.value_or(8)), 2.0, kEvaluationWorkers);
   finding->expected_speedup = input.step.time / (input.step.time - lost * (1 - 1 / workers));
@@ -132,14 +142,19 @@ std::optional<Finding> waits_in_evaluation(const RuleInput& input) {
   finding->evidence = fmt::format("Evaluation waits for data {} of the run, {} a batch. Its DataLoader has no workers.",
                                   format_share(lost / input.step.time), format_duration(each));
   finding->advice = fmt::format("For evaluation, set {}, or evaluate less often.",
-                                loader_option(input, "num_workers", format_number(workers)));
+                                input.option(TrainingOption::num_workers)->phrase(format_number(workers)));
   return finding;
 }
 
 }  // namespace
 
 Findings input_bound(const RuleInput& input) {
-  Findings findings = waits_in_training(input);
+  Findings findings = waits_in_training(input, own_batches(input));
+  // A weak guess stands alone: it adds nothing to a wait that was measured.
+  if (findings.empty()) {
+    const OwnWork guess = own_batches(input, Clue::word);
+    if (guess.time > input.step.phase[Phase::data]) findings = waits_in_training(input, guess);
+  }
   if (const auto finding = waits_in_evaluation(input)) findings.push_back(*finding);
   return findings;
 }

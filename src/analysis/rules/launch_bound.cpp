@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/clock.h"
@@ -45,33 +46,60 @@ std::string kernel_sentence(const Rank& rank) {
                      format_duration(busy / kernels));
 }
 
-std::string launch_advice(const RuleInput& input) {
-  if (cpu_would_be_faster(input)) {
-    return fmt::format("This work is too small for a GPU: the CPU would be faster. Use {}.",
-                       input.framework == Framework::trainer      ? "use_cpu=True in TrainingArguments"
-                       : input.framework == Framework::lightning  ? "Trainer(accelerator=\"cpu\")"
-                       : input.framework == Framework::accelerate ? "Accelerator(cpu=True)"
-                                                                  : "device=\"cpu\"");
+bool has_several_backward_passes(const RuleInput& input) {
+  double calls = 0;
+  for (const Site& site : input.rank.sites) {
+    if (site.call == "backward") calls += static_cast<double>(site.calls);
   }
+  return input.per_step(calls) >= 1.5;
+}
+
+// The size to raise is that of one batch. A step that accumulates gradients has the samples of several.
+std::string larger_batch_advice(const RuleInput& input) {
+  const bool several_passes = has_several_backward_passes(input);
+  const auto samples = input.summary.batch_size;
+  const bool loader_feeds_steps = input.loader && (input.loader->training.is_true() || !input.trains());
+  NoteCount batch = loader_feeds_steps ? input.loader->batch_size : std::nullopt;
+  const bool accumulates = several_passes && batch && samples >= 2 * *batch;
+  if (!batch && !several_passes) batch = samples;
+
   std::string advice = fmt::format("Raise {}", batch_size_option(input));
-  if (input.summary.batch_size) advice += fmt::format(" from {}", format_count(*input.summary.batch_size));
-  advice += ": a step will take little longer until the GPU is full (`torchpulse tune --batch` finds the size).";
+  if (batch) advice += fmt::format(" from {}", format_count(*batch));
+  if (accumulates) {
+    const auto accumulation = input.option(TrainingOption::accumulation);
+    advice += accumulation ? fmt::format(" and lower {} to match", accumulation->mention())
+                           : " and accumulate fewer batches to match";
+  }
+  return advice +
+         fmt::format(": a {} will take little longer until the GPU is full (`torchpulse tune --batch` finds the size).",
+                     accumulates ? "batch" : "step");
+}
+
+// Here and for compiling, a recipe's settings have been measured, and do not show in the notes.
+std::string fusing_advice(const RuleInput& input) {
   const auto optimizer = last_note<OptimizerNote>(input.rank);
-  const std::string name = optimizer ? optimizer->class_name.value_or("") : "";
-  const bool can_fuse = (name == "Adam" || name == "AdamW") && (input.on_cuda() || input.torch_at_least(2, 5));
-  // A recipe's settings have been measured, and do not show in the notes.
-  if (can_fuse && optimizer->fused.is_false() && !input.info.settings.contains("fused_optimizer")) {
-    advice += input.framework == Framework::trainer ? " Set optim=\"adamw_torch_fused\"."
-                                                    : fmt::format(" Pass fused=True to {}.", name);
-  }
-  // On MPS torch.compile has been measured to slow training down.
-  const bool eager = input.model && input.model->compiled.is_false() && !input.info.settings.contains("compile");
-  if (input.on_cuda() && eager) {
-    advice += input.framework == Framework::trainer
-                  ? " torch_compile_mode=\"reduce-overhead\" launches many kernels at once."
-                  : " torch.compile(model, mode=\"reduce-overhead\") launches many kernels at once.";
-  }
-  return advice;
+  if (!optimizer || !optimizer->fused.is_false() || input.info.settings.contains("fused_optimizer")) return "";
+  const bool is_adam = optimizer->class_name == "Adam" || optimizer->class_name == "AdamW";
+  if (!is_adam || !input.backend.supports(Feature::fused_adam)) return "";
+  if (const auto option = input.option(TrainingOption::fused_optimizer))
+    return fmt::format(" Set {}.", option->argument());
+  return fmt::format(" Pass fused=True to {}.", *optimizer->class_name);
+}
+
+std::string compiling_advice(const RuleInput& input) {
+  if (!input.model || !input.model->compiled.is_false() || input.info.settings.contains("compile")) return "";
+  if (!input.backend.supports(Feature::cuda_graphs)) return "";
+  constexpr std::string_view kMode = R"("reduce-overhead")";
+  const auto option = input.option(TrainingOption::compile_mode);
+  return fmt::format(" {} launches many kernels at once.",
+                     option ? option->argument(kMode) : fmt::format("torch.compile(model, mode={})", kMode));
+}
+
+std::string launch_advice(const RuleInput& input) {
+  if (!cpu_would_be_faster(input)) return larger_batch_advice(input) + fusing_advice(input) + compiling_advice(input);
+  const auto cpu = input.option(TrainingOption::cpu);
+  return fmt::format("This work is too small for a GPU: the CPU would be faster. Use {}.",
+                     cpu ? cpu->phrase() : "device=\"cpu\"");
 }
 
 // The line, if most of the host's time goes to one that is outside the model.

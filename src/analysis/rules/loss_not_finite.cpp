@@ -14,10 +14,9 @@ std::string divergence_advice(const RuleInput& input, bool ever_finite) {
     return "Check the inputs and labels for NaN, and the loss for log(0) or a division by 0. "
            "torch.autograd.set_detect_anomaly(True) names the operation.";
   }
-  const char* clipping = input.framework == Framework::trainer      ? "max_grad_norm in TrainingArguments"
-                         : input.framework == Framework::lightning  ? "Trainer(gradient_clip_val=1.0)"
-                         : input.framework == Framework::accelerate ? "accelerator.clip_grad_norm_"
-                                                                    : "torch.nn.utils.clip_grad_norm_";
+  std::string clipping =
+      input.framework == Framework::accelerate ? "accelerator.clip_grad_norm_" : "torch.nn.utils.clip_grad_norm_";
+  if (const auto option = input.option(TrainingOption::gradient_clipping)) clipping = option->phrase("1.0");
   std::string advice =
       fmt::format("Check that step's batch for NaN, lower the learning rate, or clip gradients with {}.", clipping);
   if (input.model && input.model->autocast == "float16") advice += " float16 overflows at 65,504; bfloat16 does not.";

@@ -1,10 +1,8 @@
 #include "analysis/rules/lost_time.h"
 
 #include <algorithm>
-#include <string>
 
 #include "base/clock.h"
-#include "base/text.h"
 
 namespace torchpulse::rules {
 namespace {
@@ -22,43 +20,6 @@ double calls_per_step(const RuleInput& input, Phase phase) {
     if (site.phase == phase) calls += static_cast<double>(site.calls);
   }
   return input.per_step(calls);
-}
-
-// Arithmetic outside any module is sampled in the same way, so only the names can tell.
-bool saves_state(const Location& location) {
-  const std::string function = lower_case(location.function);
-  return (contains_any(function, {"save", "checkpoint", "ckpt"}) &&
-          !contains_any(function, {"load", "train", "forward", "eval", "checkpointed", "checkpointing", "plot", "fig",
-                                   "image", "sample"})) ||
-         contains_any(location.source(), {"np.save", "numpy.save", "pickle.dump(", "joblib.dump(", "dill.dump(",
-                                          "jit.save(", "onnx.export("});
-}
-
-bool makes_batches(const Location& location) {
-  const std::string function = lower_case(location.function);
-  const bool computes = function.starts_with("train") || function.starts_with("fit") || function.starts_with("run") ||
-                        contains_any(function, {"train_on", "loss", "step", "eval", "norm", "checkpoint", "upload",
-                                                "grad", "sgd", "forward", "predict", "update"});
-  if (saves_state(location)) return false;
-  if (!computes && contains_any(function, {"batch", "load", "data", "fetch", "collate", "augment", "preprocess",
-                                           "tokeniz", "read_", "__getitem__", "__next__", "__iter__"}))
-    return true;
-  return contains_any(lower_case(location.source()), {"np.load", "torch.load", "image.open", "imread", "read_",
-                                                      ".read(", "tokenizer(", "get_batch(", "next_batch("});
-}
-
-OwnWork own_work(const RuleInput& input, bool (*is_such_work)(const Location&)) {
-  OwnWork own;
-  double sampled = 0, in_work = 0;
-  for (const Site& site : input.rank.sites) {
-    if (site.call != "sampled") continue;
-    sampled += static_cast<double>(site.time_ns);
-    if (site.calls < kFewestSightings || !is_such_work(site.location)) continue;
-    in_work += static_cast<double>(site.time_ns);
-    if (!own.site || site.time_ns > own.site->time_ns) own.site = &site;
-  }
-  if (in_work > 0) own.time = input.step.phase[Phase::other] * in_work / sampled;
-  return own;
 }
 
 }  // namespace
@@ -103,10 +64,6 @@ double lost_to_copies(const RuleInput& input) {
   const double unexplained = recoverable(input, step.time) - step.phase[Phase::data] - step.phase[Phase::checkpoint];
   return std::max(std::min({idle, step.phase[Phase::transfer], unexplained}), 0.0);
 }
-
-OwnWork own_batches(const RuleInput& input) { return own_work(input, makes_batches); }
-
-OwnWork own_saves(const RuleInput& input) { return own_work(input, saves_state); }
 
 Restarts worker_restarts(const RuleInput& input) {
   if (!(input.workers() > 0) || !input.loader->persistent_workers.is_false()) return {};

@@ -21,18 +21,6 @@ double round_trip(const RuleInput& input);
 double lost_to_reads(const RuleInput& input);
 double lost_to_copies(const RuleInput& input);
 
-// A sampled line that was seen less often may have been seen by chance.
-constexpr int64_t kFewestSightings = 3;
-
-// Batches that the script makes with no DataLoader, and saves with no call that is hooked. Only samples of the training
-// thread show them.
-struct OwnWork {
-  double time = 0;
-  const Site* site = nullptr;  // the costliest
-};
-OwnWork own_batches(const RuleInput& input);
-OwnWork own_saves(const RuleInput& input);
-
 // The epochs whose DataLoader had to start its workers again.
 struct Restarts {
   int64_t count = 0;

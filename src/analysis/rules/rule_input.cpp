@@ -1,8 +1,6 @@
 #include "analysis/rules/rule_input.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <utility>
 
 #include "base/clock.h"
 
@@ -12,13 +10,8 @@ namespace {
 // Trainer is built on Accelerate: the option to name is that of the outermost.
 Framework outermost_framework(const Rank& rank) {
   Framework found = Framework::none;
-  for (const FrameworkNote& note : notes_of<FrameworkNote>(rank)) {
-    const NoteText& name = note.name;
-    found = std::max(found, name == "trainer"      ? Framework::trainer
-                            : name == "lightning"  ? Framework::lightning
-                            : name == "accelerate" ? Framework::accelerate
-                                                   : Framework::none);
-  }
+  for (const FrameworkNote& note : notes_of<FrameworkNote>(rank))
+    found = std::max(found, framework_named(note.name.value_or("")));
   return found;
 }
 
@@ -46,7 +39,12 @@ MeanStep mean_step(const RuleInput& input) {
 }  // namespace
 
 RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
-    : info(run.info), rank(rank), summary(summary), framework(outermost_framework(rank)), ops_window(ops_steps(rank)) {
+    : info(run.info),
+      rank(rank),
+      summary(summary),
+      backend(backend_of(rank.device.type, rank.torch_version, rank.device.capability)),
+      framework(outermost_framework(rank)),
+      ops_window(ops_steps(rank)) {
   for (const ModelNote& note : notes_of<ModelNote>(rank)) {
     if (!model || note.parameters >= model->parameters) model = note;
   }
@@ -56,12 +54,6 @@ RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
   step = mean_step(*this);
   if (on_gpu() && summary.gpu_busy && summary.mean_ms)
     step.gpu = std::clamp(*summary.gpu_busy * *summary.mean_ms * kMillisecond, 0.0, step.time);
-}
-
-bool RuleInput::torch_at_least(int major, int minor) const {
-  std::pair release{0, 0};
-  return std::sscanf(rank.torch_version.c_str(), "%4d.%4d", &release.first, &release.second) == 2 &&
-         release >= std::pair(major, minor);
 }
 
 std::span<const SensorSample> RuleInput::steady_sensors() const {

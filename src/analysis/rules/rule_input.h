@@ -8,12 +8,12 @@
 
 #include "analysis/ops.h"
 #include "analysis/summary.h"
+#include "knowledge/features.h"
+#include "knowledge/frameworks.h"
 #include "store/notes.h"
 #include "store/run.h"
 
 namespace torchpulse::rules {
-
-enum class Framework : uint8_t { none, accelerate, lightning, trainer };
 
 // The mean of the steady steps. Times are nanoseconds.
 struct MeanStep {
@@ -31,20 +31,22 @@ struct RuleInput {
   const RunInfo& info;
   const Rank& rank;
   const Summary& summary;
+  Backend backend;
   Framework framework = Framework::none;
   std::optional<ModelNote> model;    // the largest
   std::optional<LoaderNote> loader;  // the latest that feeds training
   StepRange ops_window;
   MeanStep step;
 
-  bool on_cuda() const { return rank.device.type == "cuda"; }
-  bool on_mps() const { return rank.device.type == "mps"; }
-  bool on_gpu() const { return on_cuda() || on_mps(); }
+  // A device of an unknown kind is none of these.
+  bool on_cpu() const { return backend.device == DeviceKind::cpu; }
+  bool on_cuda() const { return backend.device == DeviceKind::cuda; }
+  bool on_mps() const { return backend.device == DeviceKind::mps; }
+  bool on_gpu() const { return is_known_gpu(backend.device); }
   bool trains() const { return rank.source >= StepSource::backward; }
   // Those of `loader`; absent without one.
   NoteCount workers() const { return loader ? loader->num_workers : std::nullopt; }
-  // False if the release is unknown.
-  bool torch_at_least(int major, int minor) const;
+  std::optional<KeywordOption> option(TrainingOption wanted) const { return option_under(framework, wanted); }
 
   // Calls visit(step, number) for each step after the warm-up, but for those that --ops slowed down.
   template <typename Visit>

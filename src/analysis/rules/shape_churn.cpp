@@ -45,8 +45,10 @@ std::string padding_advice(const RuleInput& input) {
   std::string advice = input.framework == Framework::trainer
                            ? "Give the data collator pad_to_multiple_of=64, so that batches have a few sizes."
                            : "Pad or crop batches to a few fixed sizes, such as multiples of 64.";
-  if (input.on_cuda()) advice += " Leave torch.backends.cudnn.benchmark off while sizes vary.";
-  if (input.on_mps() && input.torch_at_least(2, 13)) advice += " torch.mps.empty_cache() frees the kept graphs.";
+  if (input.backend.supports(Feature::cudnn_benchmark))
+    advice += " Leave torch.backends.cudnn.benchmark off while sizes vary.";
+  if (input.backend.supports(Feature::empty_cache_frees_graphs))
+    advice += " torch.mps.empty_cache() frees the kept graphs.";
   return advice;
 }
 

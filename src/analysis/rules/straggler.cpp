@@ -75,7 +75,7 @@ std::vector<std::vector<Phase>> own_phases(const std::vector<Pace>& paces) {
     wider.push_back(phase);
     sets.push_back(std::move(wider));
   };
-  if (paces.front().input->on_gpu()) return sets;
+  if (!paces.front().input->on_cpu()) return sets;
   widen(Phase::forward);
   const auto waits = [](const Pace& pace) {
     return pace.in(Phase::communication) >= kStragglingShare * pace.input->step.time;

@@ -22,16 +22,13 @@ std::string read_advice(const RuleInput& input, const Site* site, double calls_p
     return "Work on the whole tensor on the GPU (sum, torch.where, masks) in place of one value at a time, and read "
            "the result once.";
   }
-  switch (input.framework) {
-    case Framework::trainer:
-      return "Raise logging_steps and set logging_nan_inf_filter=False in TrainingArguments; call no .item() in the "
-             "model.";
-    case Framework::lightning:
-      return "Pass tensors to self.log without .item(), and raise Trainer(log_every_n_steps=...) and the progress "
-             "bar's refresh_rate.";
-    default:
-      return "Keep running totals on the GPU (total += loss.detach()) and read them only every 50 steps or so.";
-  }
+  const auto logging = input.option(TrainingOption::log_interval);
+  if (!logging)
+    return "Keep running totals on the GPU (total += loss.detach()) and read them only every 50 steps or so.";
+  if (const auto filter = input.option(TrainingOption::no_nan_filter))
+    return fmt::format("Raise {} and set {}; call no .item() in the model.", logging->name, filter->phrase());
+  return fmt::format("Pass tensors to self.log without .item(), and raise {} and the progress bar's refresh_rate.",
+                     logging->mention());
 }
 
 }  // namespace

@@ -17,24 +17,17 @@ std::string copy_advice(const RuleInput& input, double copies) {
     return "Stack the tensors on the host and copy them once, and move constants out of the loop.";
   const std::string fewer_bytes =
       "Copy fewer bytes: send images as uint8 and convert them on the GPU, or keep data that fits on the GPU.";
-  // On MPS pinning does nothing, and a copy that does not block can read memory that was already reused.
-  if (input.on_mps()) return fewer_bytes;
+  if (!input.backend.supports(Feature::pinned_memory)) return fewer_bytes;
   const bool pinned = input.loader && input.loader->pin_memory.is_true();
   std::string steps = !input.loader ? "Pin the source with .pin_memory()"
                       : pinned      ? "Keep the batches in pinned memory"
-                                    : "Set " + loader_option(input, "pin_memory", "True");
-  switch (input.framework) {
-    case Framework::trainer:
-      steps += " and set accelerator_config={\"non_blocking\": True}";
-      break;
-    case Framework::accelerate:
-      steps += " and pass DataLoaderConfiguration(non_blocking=True) to the Accelerator";
-      break;
-    case Framework::none:
-      steps += " and copy with .to(device, non_blocking=True)";
-      break;
-    case Framework::lightning:  // never blocks
-      break;
+                                    : "Set " + input.option(TrainingOption::pin_memory)->phrase("True");
+  // Lightning's own copies never block.
+  if (const auto option = input.option(TrainingOption::non_blocking)) {
+    steps += input.framework == Framework::accelerate ? " and pass " + option->phrase() + " to the Accelerator"
+                                                      : " and set " + option->argument();
+  } else if (input.framework == Framework::none) {
+    steps += " and copy with .to(device, non_blocking=True)";
   }
   return steps + ". " + fewer_bytes;
 }

@@ -18,31 +18,22 @@ std::string counted(double count, std::string_view noun) {
   return fmt::format("{} {}{}", format_count(whole), noun, whole == 1 ? "" : "s");
 }
 
-std::string loader_option(const RuleInput& input, std::string_view name, std::string_view value) {
-  if (input.framework == Framework::trainer) return fmt::format("dataloader_{}={} in TrainingArguments", name, value);
-  return fmt::format("{}={} in the DataLoader", name, value);
-}
-
-std::string_view batch_size_option(const RuleInput& input) {
-  if (input.framework == Framework::trainer) return "per_device_train_batch_size";
+std::string batch_size_option(const RuleInput& input) {
+  if (input.framework == Framework::trainer) return std::string(input.option(TrainingOption::batch_size)->name);
   return input.loader ? "the DataLoader's batch_size" : "the batch size";
 }
 
 std::string use_less_memory(const RuleInput& input) {
   const auto lower = fmt::format("Lower {}", batch_size_option(input));
   if (input.rank.source == StepSource::forward) return lower + ", and run the model under torch.inference_mode().";
-  switch (input.framework) {
-    case Framework::trainer:
-      return lower + " and raise gradient_accumulation_steps to match, or set gradient_checkpointing=True.";
-    case Framework::lightning:
-      return lower + " and raise Trainer(accumulate_grad_batches=...) to match.";
-    case Framework::accelerate:
-      return lower + " and raise Accelerator(gradient_accumulation_steps=...) to match.";
-    case Framework::none:
-      break;
+  const auto accumulation = input.option(TrainingOption::accumulation);
+  if (!accumulation) {
+    return lower +
+           " and accumulate gradients over several batches, or recompute activations with torch.utils.checkpoint.";
   }
-  return lower +
-         " and accumulate gradients over several batches, or recompute activations with torch.utils.checkpoint.";
+  const auto recomputing = input.option(TrainingOption::gradient_checkpointing);
+  return fmt::format("{} and raise {} to match{}.", lower, accumulation->mention(),
+                     recomputing ? ", or set " + recomputing->argument() : "");
 }
 
 }  // namespace torchpulse::rules

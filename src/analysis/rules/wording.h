@@ -14,10 +14,7 @@ std::string share_of_step(const RuleInput& input, double time);
 // "1 time", "1,024 times"
 std::string counted(double count, std::string_view noun);
 
-// "num_workers=8 in the DataLoader", or the framework's name for it.
-std::string loader_option(const RuleInput& input, std::string_view name, std::string_view value);
-
-std::string_view batch_size_option(const RuleInput& input);
+std::string batch_size_option(const RuleInput& input);
 
 // Whole sentences on how to need less memory.
 std::string use_less_memory(const RuleInput& input);

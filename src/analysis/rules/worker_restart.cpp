@@ -18,7 +18,7 @@ Findings worker_restart(const RuleInput& input) {
       "The DataLoader starts its {} again for every epoch, which took {} each time and {} of the run.{}",
       counted(static_cast<double>(*input.workers()), "worker"), format_duration(each),
       format_share(restarts.time / input.step.time), spawned ? " Each new worker imports the script anew." : "");
-  finding->advice = fmt::format("Set {}.", loader_option(input, "persistent_workers", "True"));
+  finding->advice = fmt::format("Set {}.", input.option(TrainingOption::persistent_workers)->phrase("True"));
   return {*finding};
 }
 

@@ -46,6 +46,34 @@ TEST(LaunchBound, AdvisesALargerBatchOrTheCpu) {
   EXPECT_THAT(small_steps("mps", 900, kMiB).busy(0.9).first().advice, HasSubstr("the CPU would be faster"));
 }
 
+TEST(LaunchBound, UnderAccumulationGivesTheSizeOfOneBatch) {
+  Scenario s = small_steps("cuda", 3e6, 200 * kMiB).site(9, kBackward, "backward", 4, 0.8);
+  EXPECT_THAT(s.first().advice, HasSubstr("Raise the batch size:"));
+  s.note("loader", {{"training", 1.0}, {"batch_size", 8.0}});
+  EXPECT_THAT(s.first().advice, HasSubstr("batch_size from 8 and accumulate fewer batches"));
+  EXPECT_THAT(s.framework("trainer").first().advice,
+              HasSubstr("per_device_train_batch_size from 8 and lower gradient_accumulation_steps"));
+}
+
+TEST(LaunchBound, SeveralPassesOverOneBatchAreNoAccumulation) {
+  Scenario s = small_steps("cuda", 3e6, 200 * kMiB).site(9, kBackward, "backward", 3, 0.8);
+  s.note("loader", {{"training", 1.0}, {"batch_size", 32.0}});
+  EXPECT_THAT(s.first().advice, HasSubstr("batch_size from 32:"));
+}
+
+TEST(LaunchBound, DoesNotTakeAModelOfUnknownSizeForATinyOne) {
+  Scenario s = small_steps("cuda", 900, 70 * kMiB);
+  EXPECT_THAT(s.first().advice, HasSubstr("the CPU would be faster"));
+  s.rank().notes.back().fields.erase("parameters");
+  EXPECT_THAT(s.first().advice, Not(HasSubstr("the CPU would be faster")));
+}
+
+TEST(UnknownDevice, GetsNoAdviceThatIsMeantForTheCpuOrAKnownGpu) {
+  Scenario s = small_steps("xpu", 3e6, 200 * kMiB);
+  s.run.info.gpu_names = {"NVIDIA H100"};
+  EXPECT_THAT(s.findings(), IsEmpty());
+}
+
 TEST(LaunchBound, DoesNotAdviseWhatARecipeHasSettled) {
   Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
   s.run.info.settings = {{"fused_optimizer", "true"}, {"compile", "default"}};

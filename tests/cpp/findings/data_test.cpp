@@ -57,6 +57,36 @@ TEST(InputBound, TellsAHandWrittenBatchFunctionFromHandWrittenArithmetic) {
   EXPECT_EQ(line_of(s.first()), 8);
 }
 
+Scenario slow_own_line(const std::string& function, const std::string& line = "y = x @ x") {
+  Scenario s("cpu");
+  s.steps(100, {{kOther, 30}, {kForward, 10}}).site(8, kOther, "sampled", 0.5, 30);
+  s.rank().sites[0].location = {.file = "a.py", .line = 8, .function = function, .context_line = 8, .context = {line}};
+  return s;
+}
+
+TEST(OwnWork, APartOfAWordIsNoClue) {
+  for (const char* name : {"batched_iou", "workload", "metadata_hash", "spread_out", "saved_tensors", "unsaved"})
+    EXPECT_THAT(slow_own_line(name).findings(), IsEmpty()) << name;
+  for (const char* line : {"y = spread_out(x)", "y = thread_pool(x)", "y = x @ x  # after np.load(path)"})
+    EXPECT_THAT(slow_own_line("main", line).findings(), IsEmpty()) << line;
+}
+
+TEST(OwnWork, AWordInANameIsOnlyAGuess) {
+  for (const char* name : {"batch_iou", "data_term", "loadBalance", "checkpoint_block", "save_energy"}) {
+    const Scenario s = slow_own_line(name);
+    EXPECT_THAT(s.problems(), IsEmpty()) << name;
+    EXPECT_THAT(s.first().evidence, HasSubstr("perhaps")) << name;
+    EXPECT_THAT(s.first().advice, HasSubstr("If it does")) << name;
+    EXPECT_FALSE(s.first().expected_speedup) << name;
+  }
+}
+
+TEST(OwnWork, OnlyAKnownCallIsStatedAsAFact) {
+  EXPECT_THAT(slow_own_line("get_batch").first().evidence, HasSubstr("probably makes batches"));
+  EXPECT_THAT(slow_own_line("save_model").first().evidence, HasSubstr("probably saves"));
+  EXPECT_THAT(slow_own_line("main", "x = np.load(path)").first().evidence, HasSubstr("The model waits for data"));
+}
+
 Scenario evaluations(double batches, double workers) {
   Scenario s("cpu");
   s.steps(100, {{kForward, 10}},

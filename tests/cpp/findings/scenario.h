@@ -40,6 +40,7 @@ class Scenario {
     run.ranks.push_back({.torch_version = "2.14.0", .source = StepSource::optimizer});
     rank().device = {.type = device, .available = device};
     if (device != "cpu") rank().device.memory_limit_bytes = 24 * kGiB;
+    if (device == "cuda") rank().device.capability = "8.6";
   }
 
   Rank& rank() { return run.ranks.back(); }
