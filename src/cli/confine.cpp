@@ -6,17 +6,16 @@
 namespace torchpulse {
 
 int confine_verb(Arguments& arguments) {
-  std::string name, folder, program;
+  std::string name, folder;
   std::vector<std::string> words;
   arguments.option("--level", "LEVEL", name, "The protection to set up");
   arguments.option("--folder", "DIR", folder, "The sandbox's folder");
-  arguments.option("--program", "FILE", program, "The program that the command's first word stands for");
-  for (const char* option : {"--level", "--folder", "--program"}) arguments.require(option);
+  for (const char* option : {"--level", "--folder"}) arguments.require(option);
   arguments.command(words);
   arguments.parse();
   const auto level = level_named(name);
   if (!level || words.empty()) throw Error("confine is started by tune and check; use one of those");
-  return confine_and_run(*level, {folder}, program, words);
+  return confine_and_run(*level, {folder}, words);
 }
 
 }  // namespace torchpulse

@@ -15,8 +15,7 @@ struct Confinement {
 };
 
 // Returns only if that fails, with the exit status. The reason is then in the folder, and the command has not run.
-int confine_and_run(ProtectionLevel level, const SandboxFolder& folder, const fs::path& program,
-                    const std::vector<std::string>& words);
+int confine_and_run(ProtectionLevel level, const SandboxFolder& folder, const std::vector<std::string>& words);
 
 // Each system has its own of these two.
 

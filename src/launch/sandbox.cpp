@@ -54,7 +54,7 @@ void link_users_temporary_files(const SandboxFolder& folder) {
   }
 }
 
-// It is looked up in the user's PATH, so that it is never one of our stand-ins.
+// From the user's PATH. Given only its name, Python would take our stand-in for itself, and miss its environment.
 fs::path program_of(const Command& command) {
   const std::string& name = command.words.at(0);
   const auto found = name.find('/') == name.npos ? find_in_path(name) : fs::path(name);
@@ -126,9 +126,9 @@ std::map<std::string, std::string> Sandbox::environment() const {
 }
 
 Command Sandbox::enclose(Command command) const {
-  const std::vector<std::string> confine = {
-      executable_path(), "confine",           "--level", level_name(protection_.level), "--folder", folder_.root,
-      "--program",       program_of(command), "--"};
+  command.words.at(0) = program_of(command);
+  const std::vector<std::string> confine = {executable_path(), "confine",    "--level", level_name(protection_.level),
+                                            "--folder",        folder_.root, "--"};
   command.words.insert(command.words.begin(), confine.begin(), confine.end());
   command.own_group = true;
   if (command.in < 0) command.in = no_input_.get();

@@ -1,10 +1,13 @@
 """A script must see the same under the file protection as without it, and leave the user's files as they were."""
 
+import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from conftest import PYTHON, Project
-from trials import LEVELS, REFUSING, WITHOUT_CHECK, contents, in_trial
+from trials import LEVELS, MOUNTS, REFUSING, WITHOUT_CHECK, contents, in_trial
 
 PLAIN_PYTHON = """
     import glob, gzip, importlib.machinery, io, logging, os, runpy, shutil, sqlite3, subprocess, sys, tarfile, tempfile
@@ -147,3 +150,60 @@ def test_data_workers_have_room_for_their_sockets_under_a_long_tmpdir(project):
     """
     long = project.write("x" * 60 + "/train.py", script).parent
     assert project.json("check", "--json", long / "train.py", env={"TMPDIR": str(long)})["ready"]
+
+
+@pytest.fixture(scope="module")
+def library_cases(tmp_path_factory):
+    """The script, a folder prepared for it, and what it prints without protection."""
+    for name in ("datasets", "pandas", "pyarrow"):
+        if subprocess.run([PYTHON, "-c", f"import importlib.util as u; u.find_spec('{name}').name"]).returncode:
+            pytest.skip(f"{name} is not installed")
+    script, folder = Path(__file__).with_name("library_cases.py"), tmp_path_factory.mktemp("libraries")
+    plain = Project(tmp_path_factory.mktemp("plain"))
+    printed = plain.python(script, "setup", folder / "work", env={"HF_HOME": str(folder / "hf")}).stdout
+    return script, Project(folder / "work"), printed.splitlines()
+
+
+@pytest.mark.parametrize(
+    "level",
+    [level if level in ("mounts", REFUSING) else pytest.param(level, marks=pytest.mark.long) for level in LEVELS],
+)
+def test_datasets_parquet_memory_maps_and_databases_work(library_cases, tmp_path, level):
+    script, work, expected = library_cases
+    before = contents(work.folder)
+    printed = in_trial(level, work, *WITHOUT_CHECK, script, "again", env={"HF_HOME": str(tmp_path)})
+    assert [line for line in printed if line.startswith("case")] == expected
+    assert len(expected) > 10 and contents(work.folder) == before
+
+
+LARGE_FILES = """
+    import os, subprocess, numpy
+
+    def megabytes_copied():
+        said = subprocess.run(["du", "-sk", os.environ["TORCHPULSE_SANDBOX"]], capture_output=True).stdout
+        return int(said.split()[0]) // 16384 * 16
+
+    print(numpy.memmap("sparse.bin", "u1")[-1], megabytes_copied())
+    rows = numpy.memmap("dense.bin", "u1", offset=5000).reshape(-1, 8)
+    print(rows[-1, -1], rows.flags.writeable, rows.mode, megabytes_copied())
+    view = numpy.asarray(rows)
+    view[0, 0] = 7
+    rows[0, 1] = 8
+    view[0, 2] = 9
+    print(numpy.fromfile("dense.bin", "u1", 4, offset=5000), megabytes_copied())
+"""
+
+
+@pytest.mark.parametrize("level", [*MOUNTS[:1], REFUSING])
+def test_a_large_file_that_is_only_read_takes_no_room(project, level):
+    with open(project.folder / "sparse.bin", "wb") as sparse, open(project.folder / "dense.bin", "wb") as dense:
+        sparse.truncate(600 << 20)
+        for _ in range(256):
+            dense.write(b"\1" * (1 << 20))
+    if os.stat(sparse.name).st_blocks > 100 or os.stat(dense.name).st_blocks < 256 * 2048:
+        pytest.skip("this file system has no holes, or compresses")
+    lines = in_trial(level, project, PYTHON, project.write("script.py", LARGE_FILES))
+    with open(dense.name, "rb") as file:
+        assert file.read(6000) == b"\1" * 6000
+    os.remove(dense.name)
+    assert lines == ["0 0", "1 True r+ 0", "[7 8 9 1] 256"]

@@ -17,6 +17,7 @@ def start() -> None:
     if os.environ["TORCHPULSE_SANDBOX_REDIRECT"]:
         overlay = redirect_file_calls()
         imports.redirect(overlay)
+        processes.pass_on_redirection()
         libraries.redirect(overlay)
         temporary.redirect(users_temporary, f"{root}/t")
     else:

@@ -11,7 +11,7 @@ from typing import Any
 from torchpulse._guest import patch
 from torchpulse._sandbox import real_files
 from torchpulse._sandbox.overlay import Overlay, fail
-from torchpulse._sandbox.stand_ins import real_open, replace_everywhere
+from torchpulse._sandbox.stand_ins import real_open, replace_everywhere, standing_in_for
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "lstat", "access", "readlink", "chdir", "statvfs", "getxattr", "listxattr")
@@ -188,13 +188,7 @@ def _with_real_path(overlay: Overlay, name: str, real_path: Callable[[str], str]
 
 
 def _redirect_file_io(calls: _Calls) -> None:
-    real = io.FileIO
-
-    class AnyFileIO(type):
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real) if cls is FileIO else super().__instancecheck__(instance)
-
-    class FileIO(real, metaclass=AnyFileIO):  # type: ignore[misc, valid-type]
+    class FileIO(io.FileIO, metaclass=standing_in_for(io.FileIO)):  # type: ignore[misc]
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
             super().__init__(file, mode, closefd, opener or calls._opener)
 

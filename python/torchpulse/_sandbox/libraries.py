@@ -7,6 +7,7 @@ from typing import Any
 from torchpulse._guest import patch
 from torchpulse._sandbox.arguments import change_argument, when_imported
 from torchpulse._sandbox.overlay import Overlay
+from torchpulse._sandbox.stand_ins import standing_in_for
 
 # module, the call in it, the position and the keyword of its path, and what it does with the file
 _NATIVE_CALLS = (
@@ -43,6 +44,8 @@ _NATIVE_CALLS = (
     ("pyarrow.ipc", "RecordBatchStreamReader.__init__", 1, "source", "read"),
     ("pyarrow.ipc", "RecordBatchStreamWriter.__init__", 1, "sink", "write"),
     ("pyarrow.parquet", "ParquetDataset.__init__", 1, "path_or_paths", "read"),
+    ("pyarrow.dataset", "dataset", 0, "source", "read"),
+    ("pyarrow.dataset", "write_dataset", 1, "base_dir", "folder"),
     ("pyarrow.parquet", "ParquetFile.__init__", 1, "source", "read"),
     ("pyarrow.parquet", "ParquetWriter.__init__", 1, "where", "write"),
 )
@@ -83,6 +86,8 @@ def _real_path(overlay: Overlay, use: str, path: Any) -> Any:
         real = overlay.locate(resolved)
         # It may name a file of a remote store, so it stays as it is unless the trial has changed what it leads to.
         return path if real == resolved and not overlay.mode(resolved) else real
+    if use == "folder":
+        os.makedirs(resolved, exist_ok=True)
     if use == "database":
         return _database_path(overlay, resolved)
     return overlay.writable(resolved, keep_content=use == "update")
@@ -105,7 +110,17 @@ def _redirect_by_mode(overlay: Overlay, dotted: str, position: int, keyword: str
     patch.permanent.wrap(functools.reduce(getattr, owners, module), name, call)
 
 
+def _redirect_arrow_file(overlay: Overlay, pyarrow: Any) -> None:
+    class OSFile(pyarrow.OSFile, metaclass=standing_in_for(pyarrow.OSFile)):  # type: ignore[misc]
+        def __new__(cls, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+            path = _real_path(overlay, _USE_OF_MODE.get(mode, "update"), path)
+            return super().__new__(cls, path, mode, *args, **kwargs)
+
+    patch.permanent.set(pyarrow, "OSFile", OSFile)
+
+
 def redirect(overlay: Overlay) -> None:
+    when_imported("pyarrow", functools.partial(_redirect_arrow_file, overlay))
     for module, *call in _NATIVE_CALLS:
         when_imported(module, functools.partial(_redirect_call, overlay, *call))  # type: ignore[arg-type]
     for module, *call in _NATIVE_CALLS_WITH_MODE:

@@ -35,6 +35,16 @@ class _StandIn:
         return self._name
 
 
+def standing_in_for(real: type) -> type:
+    """The metaclass of a subclass that takes the name of `real`, whose instances must still pass for its own."""
+
+    class StandsIn(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real) if cls.__base__ is real else super().__instancecheck__(instance)
+
+    return StandsIn
+
+
 def replace_everywhere(calls: dict[Any, Callable[..., Any]]) -> None:
     """`calls` maps each built-in to what is done in its place. A module may hold it under any name, or in a class."""
     stand_ins = {id(original): _StandIn(original, call) for original, call in calls.items()}
