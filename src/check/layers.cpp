@@ -105,11 +105,11 @@ CheckResult judge_layers(const Trace& trace) {
                                       first_line(text_at(*failure, "message"))),
                 .advice = "If memory ran out, lower the batch size: every layer's output is kept."});
   }
+  result.steps = device ? 1 : 0;
   judge_ending(trace, result);
   if (!device && result.problems.empty()) {
     throw Error("the script called no torch.nn.Module with parameters, so there are no layers to compare");
   }
-  result.steps = device ? 1 : 0;
   return result;
 }
 

@@ -208,10 +208,10 @@ int tune_verb(Arguments& arguments) {
   if (!request.resolve.empty()) return resolve_recipe(request);
   const std::vector<std::string> command = user_command(request.words);
   const tune::SearchOptions options{.skipped = skipped_settings(request)};
+  FileGuard guard;
   const fs::path folder = make_tune_folder(request);
   // Better to find a bad path now than after the search.
   if (!request.html.empty()) const AtomicFile trial_of_the_path(request.html);
-  FileGuard guard;
   guard.announce();
   guard.start({folder / "trial-logs"});
   stop_tuning_on_signals();

@@ -32,18 +32,45 @@ std::optional<fs::path> folder_in(const char* variable) {
   return real_path(value->starts_with("~/") ? home_folder() / value->substr(2) : fs::path(*value));
 }
 
-bool is_named_as_cache(const fs::path& folder) {
+bool name_has_any(const fs::path& folder, std::initializer_list<const char*> words) {
   const std::string name = lower_case(folder.filename().string());
-  const auto words = {"cache", "inductor", "triton", "torch_extensions"};
-  return name == "hub" ||
-         std::any_of(words.begin(), words.end(), [&](const char* word) { return name.find(word) != name.npos; });
+  return std::any_of(words.begin(), words.end(), [&](const char* word) { return name.find(word) != name.npos; });
 }
 
-// "datasets" is also what users call their own data. The library leaves its lock files at the top of its cache.
+constexpr size_t kMostCacheEntries = 10'000;
+
+bool is_lock(const fs::path& entry) { return entry.extension() == ".lock"; }
+
+// Its entries are such as models--gpt2, and a few of the library's own.
+bool is_hub_cache(const fs::path& folder) {
+  const std::vector<fs::path> entries = entries_of(folder, kMostCacheEntries);
+  if (entries.empty()) return name_has_any(folder, {"cache", "hub"});
+  return std::all_of(entries.begin(), entries.end(), [](const fs::path& entry) {
+    const std::string name = entry.filename().string();
+    return name.find("s--") != name.npos || name.starts_with('.') || name.starts_with("version") ||
+           name == "CACHEDIR.TAG";
+  });
+}
+
+bool holds_only_folders(const fs::path& folder, int levels) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) return false;
+  if (levels == 0) return true;
+  const std::vector<fs::path> entries = entries_of(folder, 20);
+  return std::all_of(entries.begin(), entries.end(),
+                     [&](const fs::path& entry) { return is_lock(entry) || holds_only_folders(entry, levels - 1); });
+}
+
+// "datasets" is also what users call their own data. The library's cache has lock files at its top, and its data
+// below NAME/CONFIGURATION/VERSION.
 bool is_datasets_cache(const fs::path& folder) {
-  const std::vector<fs::path> entries = entries_of(folder, 10'000);
-  return entries.empty() || std::any_of(entries.begin(), entries.end(),
-                                        [](const fs::path& entry) { return entry.extension() == ".lock"; });
+  const std::vector<fs::path> entries = entries_of(folder, kMostCacheEntries);
+  if (entries.empty()) return name_has_any(folder, {"cache", "datasets"});
+  const auto is_of_library = [](const fs::path& entry) {
+    return is_lock(entry) || entry.filename() == "downloads" || holds_only_folders(entry, 2);
+  };
+  return std::any_of(entries.begin(), entries.end(), is_lock) &&
+         std::all_of(entries.begin(), entries.end(), is_of_library);
 }
 
 void add_download_caches(const fs::path& base, Caches& caches) {
@@ -51,17 +78,16 @@ void add_download_caches(const fs::path& base, Caches& caches) {
   caches.folders.push_back(folder_in("TORCH_HOME").value_or(base / "torch") / "hub");
   caches.folders.push_back(hugging_face / "hub");
   caches.folders.push_back(hugging_face / "xet");
-  if (is_datasets_cache(hugging_face / "datasets")) caches.folders.push_back(hugging_face / "datasets");
-  for (const char* variable : {"HF_HUB_CACHE", "HF_DATASETS_CACHE"}) {
-    const auto folder = folder_in(variable);
-    if (folder && is_named_as_cache(*folder)) caches.folders.push_back(*folder);
-  }
+  const auto hub = folder_in("HF_HUB_CACHE");
+  if (hub && is_hub_cache(*hub)) caches.folders.push_back(*hub);
+  const fs::path datasets = folder_in("HF_DATASETS_CACHE").value_or(hugging_face / "datasets");
+  if (is_datasets_cache(datasets)) caches.folders.push_back(datasets);
 }
 
 // A compiler must be able to write, so where its folder may hold other things it gets a subfolder of it.
 void add_compiler_cache(const char* variable, const fs::path& usual, Caches& caches) {
   fs::path folder = folder_in(variable).value_or(usual);
-  if (folder != usual && !is_named_as_cache(folder)) {
+  if (folder != usual && !name_has_any(folder, {"inductor", "triton", "torch_extensions", "computecache"})) {
     folder /= "torchpulse-cache";
     caches.environment[variable] = folder.string();
   }

@@ -57,7 +57,11 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
   const std::string text = lower_case(cause);
   const bool has_mounts = protection.level == ProtectionLevel::mounts;
   const bool refuses = !has_mounts && protection.level != ProtectionLevel::none;
+  const bool misses_file =
+      says_any(text, {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"});
 
+  // Shared memory is as it is without a trial.
+  if (says_any(text, {"shared memory", "/dev/shm", "</torch_"})) return std::nullopt;
   if (says_any(text, {"no space left on device", "disk quota exceeded"})) {
     return "a trial's writes, and copies of the files that it opens for writing, go to TMPDIR; set that to a folder "
            "with more room";
@@ -67,18 +71,16 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
     return "private mounts cannot copy or move every file, such as one of another owner or group; try "
            "TORCHPULSE_PROTECTION=landlock, or let the script write to a folder of your own";
   }
+  const bool is_denied = says_any(text, {"permission denied", "operation not permitted", "cross-device link"});
   // Native libraries often report a refused write without its errno.
-  if (refuses &&
-      says_any(text, {"permission denied", "operation not permitted", "cross-device link", "cannot be opened",
-                      "unable to open", "unable to create", "open for writing", "readonly database"})) {
+  const bool cannot_write = !misses_file && says_any(text, {"cannot be opened", "unable to open", "unable to create",
+                                                            "open for writing", "readonly database"});
+  if (refuses && (is_denied || cannot_write)) {
     return fmt::format(
         "under {}, native code and other programs may write only in $TMPDIR; leave that write out, or point it there",
         protection.level == ProtectionLevel::landlock ? "Landlock" : "Seatbelt");
   }
-  if (!says_any(text,
-                {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"})) {
-    return std::nullopt;
-  }
+  if (!misses_file) return std::nullopt;
   for (const std::string& name : private_names) {
     if (!names_file(cause, name)) continue;
     return fmt::format(

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from conftest import EXAMPLES, FIXTURES, PYTHON
+from trials import without_notices
 
 SCRIPTS = FIXTURES / "check"
 OTHER_PYTHONS = [path for path in os.environ.get("TORCHPULSE_OTHER_PYTHONS", "").split(":") if path]
@@ -97,7 +98,7 @@ def test_follows_a_backward_pass_a_freed_source_and_an_error(project):
 def test_refuses_a_script_that_never_reaches_torch(project, source):
     project.write("train.py", source)
     result = project.torchpulse("check", "--json", "train.py", status=2)
-    assert result.stdout == "" and result.stderr.count("\n") == 1 and "never imported" in result.stderr
+    assert result.stdout == "" and without_notices(result.stderr).count("\n") == 1 and "never imported" in result.stderr
 
 
 def test_stops_an_endless_loop_written_by_hand(project):

@@ -75,7 +75,7 @@ def test_python_that_ignores_us_is_named_as_the_cause(work, verb):
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_only_real_caches_are_written(work, tmp_path, level):
-    scratch = Project(tmp_path / "scratch")
+    scratch = Project(tmp_path / "cache")
     kept = [scratch.write(name, "precious") for name in ("runs/ckpt.pt", "datasets/mine.txt", "results.csv")]
     names = "TORCH_HOME HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR CUDA_CACHE_PATH"
     script = """

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from trials import contents
+from trials import contents, without_notices
 
 # The first two scripts do without an optimizer, which doubles the time that a process takes to start.
 SLEEPING_LOADER = """
@@ -211,7 +211,7 @@ def test_bad_usage_is_refused_before_any_trial(project):
         ("tune", "--out", "train.py"): "cannot create train.py",
         ("run", "--recipe", "recipe.json"): "recipe.json: 'workers' is not a setting",
     }.items():
-        [line] = project.torchpulse(*words, "train.py", status=2).stderr.splitlines()
+        [line] = without_notices(project.torchpulse(*words, "train.py", status=2).stderr).splitlines()
         assert cause in line
 
 

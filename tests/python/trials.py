@@ -32,6 +32,12 @@ def contents(folder):
     return state
 
 
+def without_notices(stderr):
+    """Leaves out what is added on a machine whose kernel gives no protection."""
+    notices = ("Your files are NOT protected", "Nothing changed in the working folder")
+    return "".join(line for line in stderr.splitlines(keepends=True) if not line.startswith(notices))
+
+
 def _program(level):
     prefix = ["unshare", "--map-user=1000", "--map-group=1000"] if level == UNPRIVILEGED else []
     return [*prefix, "env", f"TORCHPULSE_PROTECTION={level.split()[0]}", EXECUTABLE]

@@ -188,7 +188,7 @@ def _with_real_path(overlay: Overlay, name: str, real_path: Callable[[str], str]
 
 
 def _redirect_file_io(calls: _Calls) -> None:
-    class FileIO(io.FileIO, metaclass=standing_in_for(io.FileIO)):  # type: ignore[misc]
+    class FileIO(io.FileIO, metaclass=standing_in_for(io.FileIO)):  # type: ignore[metaclass]
         def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
             super().__init__(file, mode, closefd, opener or calls._opener)
 

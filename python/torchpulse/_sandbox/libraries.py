@@ -111,7 +111,7 @@ def _redirect_by_mode(overlay: Overlay, dotted: str, position: int, keyword: str
 
 
 def _redirect_arrow_file(overlay: Overlay, pyarrow: Any) -> None:
-    class OSFile(pyarrow.OSFile, metaclass=standing_in_for(pyarrow.OSFile)):  # type: ignore[misc]
+    class OSFile(pyarrow.OSFile, metaclass=standing_in_for(pyarrow.OSFile)):  # type: ignore[metaclass]
         def __new__(cls, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
             path = _real_path(overlay, _USE_OF_MODE.get(mode, "update"), path)
             return super().__new__(cls, path, mode, *args, **kwargs)

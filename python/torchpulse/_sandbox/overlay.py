@@ -69,8 +69,12 @@ class Overlay:
         parent, _, name = path.rstrip("/").rpartition("/")
         if not name:
             return "/"
-        folder = self._folders.get(parent) or self._walk(parent, True, links)
-        self._folders[parent] = folder
+        folder = self._folders.get(parent)
+        if folder is None:
+            folder = self._walk(parent, True, links)
+            # Another process may yet make a link under a name that is free.
+            if stat.S_ISDIR(self.mode(folder)):
+                self._folders[parent] = folder
         if name in (".", ".."):
             return folder if name == "." else os.path.dirname(folder)
         path = os.path.join(folder, name)

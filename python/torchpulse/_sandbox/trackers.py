@@ -12,18 +12,18 @@ def _switch_off_wandb(wandb: Any) -> None:
     patch.permanent.set(wandb, "login", lambda *args, **kwargs: True)
 
 
-def _switch_off_mlflow(local: str, mlflow: Any) -> None:
+def _switch_off_mlflow(mlflow: Any) -> None:
+    local = f"sqlite:///{os.environ['TORCHPULSE_SANDBOX']}/results/mlflow.db"
+
+    def start_client(original: Any, client: Any, tracking_uri: Any = None, *args: Any, **kwargs: Any) -> None:
+        original(client, local, *args, **kwargs)
+
+    # It takes precedence over the variable, which a wrapper or the script may have set again.
+    mlflow.set_tracking_uri(local)
     change_argument(mlflow, "set_tracking_uri", 0, "uri", lambda _: local)
-    change_argument(mlflow, "MlflowClient.__init__", 1, "tracking_uri", lambda _: local)
+    patch.permanent.wrap(mlflow.MlflowClient, "__init__", start_client)
 
 
 def switch_off() -> None:
-    # A wrapper, or the script before it imports the library, may set the variable to the real server.
-    local = f"sqlite:///{os.environ['TORCHPULSE_SANDBOX']}/results/mlflow.db"
-
-    def on_mlflow(mlflow: Any) -> None:
-        os.environ["MLFLOW_TRACKING_URI"] = local
-        _switch_off_mlflow(local, mlflow)
-
     when_imported("wandb", _switch_off_wandb)
-    when_imported("mlflow", on_mlflow)
+    when_imported("mlflow", _switch_off_mlflow)
