@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "analysis/recipe_status.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "store/notes.h"
@@ -33,7 +34,9 @@ std::string short_command(const RunInfo& info) {
 Setup settings_of(const Run& run, const Summary& summary) {
   Setup setup = {{"command", short_command(run.info)}, {"ranks", std::to_string(run.main().world_size)}};
   if (summary.batch_size) setup["batch size"] = format_count(*summary.batch_size);
-  for (const auto& [key, value] : run.info.settings) setup["recipe " + key] = value;
+  for (const SettingStatus& status : recipe_status(run.info, run.main())) {
+    setup["recipe " + status.name] = status.value_text();
+  }
   add_note_fields<ModelNote>(setup, run.main());
   add_note_fields<OptimizerNote>(setup, run.main());
   add_note_fields<LoaderNote>(setup, run.main());

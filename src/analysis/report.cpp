@@ -7,6 +7,7 @@
 
 #include "analysis/breakdown.h"
 #include "analysis/diagnose.h"
+#include "analysis/recipe_status.h"
 #include "base/json.h"
 #include "store/notes.h"
 
@@ -110,6 +111,17 @@ Json setup_json(const Rank& rank) {
           {"shapes", notes_json<ShapeNote>(rank)}};
 }
 
+Json recipe_status_json(const Run& run) {
+  Json list = Json::array();
+  for (const SettingStatus& status : recipe_status(run.info, run.main())) {
+    list.push_back({{"name", status.name},
+                    {"value", status.value},
+                    {"state", kSettingStateNames[static_cast<size_t>(status.state)]},
+                    {"reason", status.fell_short() ? Json(status.reason) : Json()}});
+  }
+  return list;
+}
+
 Json run_json(const Run& run) {
   const RunInfo& info = run.info;
   return {{"folder", run.folder},
@@ -181,6 +193,7 @@ Json report_json(const Run& run, const Report& report) {
           {"findings", findings_json(report.findings)},
           {"lines", lines_json(main)},
           {"setup", setup_json(main)},
+          {"recipe", recipe_status_json(run)},
           {"run", run_json(run)},
           {"missing", run.info.missing}};
 }

@@ -15,6 +15,7 @@
 #include "present/terminal/tune_text.h"
 #include "store/catalog.h"
 #include "tune/batch.h"
+#include "tune/plain_code.h"
 #include "tune/runner.h"
 #include "tune/search.h"
 
@@ -73,6 +74,7 @@ int resolve_recipe(const TuneRequest& request) {
   const tune::Recipe recipe = request.resolve == "-" ? tune::parse_recipe(read_file("/dev/stdin", kMiB), "the recipe")
                                                      : tune::read_recipe(request.resolve);
   fmt::print("{}\n", dump_json({{"settings", tune::plugin_json(recipe)},
+                                {"code", tune::plain_code(recipe, {})},
                                 {"argv", tune::with_batch_flag(recipe, request.words)},
                                 {"warnings", tune::recipe_warnings(recipe)}}));
   return 0;

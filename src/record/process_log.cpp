@@ -123,6 +123,7 @@ void ProcessLog::store_note(Note note) {
   if (id) note_keys_[{note.kind, *id}] = key;
   if (loader) {
     loader->training = id && steps_.trains(*id);
+    idle_loaders_.erase(key);
     if (id && loader->training.is_false()) idle_loaders_[key] = *loader;
     note = stored_note(*loader);
   }

@@ -166,6 +166,21 @@ struct CompileNote : NoteOrigin {
   }
 };
 
+// A setting of the recipe. A later note with the same name replaces it.
+struct SettingNote : NoteOrigin {
+  static constexpr std::string_view kKind = "setting";
+  NoteText name, value;
+  NoteFlag used;    // it has taken effect
+  NoteText reason;  // why it has not, or why it first stepped aside
+
+  void each_field(auto visit) {
+    visit("name", name);
+    visit("value", value);
+    visit("used", used);
+    visit("reason", reason);
+  }
+};
+
 // A long pause, at the line where the training thread stood.
 struct StallNote : NoteOrigin {
   static constexpr std::string_view kKind = "stall";
@@ -314,8 +329,8 @@ struct OpsEndNote : NoteOrigin {
 };
 
 using NoteKinds =
-    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, FrameworkNote, ShapeNote, CompileNote, StallNote,
-               ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote, HolderNote, CpuFallbackNote,
+    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, FrameworkNote, ShapeNote, CompileNote, SettingNote,
+               StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote, HolderNote, CpuFallbackNote,
                CudaOnlyCallNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/units.h"
+#include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -83,7 +84,7 @@ class Sweep {
     const double share = limit && working_set ? static_cast<double>(*limit) / static_cast<double>(*working_set) : 1;
     const int64_t warmup = std::max<int64_t>(5, prefetched_steps(own()));
     return {.warmup_steps = warmup,
-            .warmup_s = result_.recipe.settings.contains("compile") ? kUnlimited : 3 * lab_.stretch_s(),
+            .warmup_s = first_use(result_.recipe.settings) == FirstUse::compiles ? kUnlimited : 3 * lab_.stretch_s(),
             .least_steps = std::max(own().steps * sweep_.original / size + 1 - warmup, 2 * warmup),
             .least_s = lab_.stretch_s(),
             .most_s = 5 * lab_.stretch_s(),

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 
 #include "base/units.h"
 #include "tune/guard.h"
+#include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 class Proposer {
  public:
   Proposer(const Measurement& best, const Settings& current, const History& history)
-      : best_(best), facts_(best.facts), current_(current), history_(history) {}
+      : best_(best), facts_(best.facts), backend_(facts_.backend()), current_(current), history_(history) {}
 
   std::vector<Candidate> propose() {
     if (facts_.loader) propose_for_loader(*facts_.loader);
@@ -33,15 +33,18 @@ class Proposer {
   }
 
  private:
-  void add(Settings change, std::string reason) { proposed_.push_back({std::move(change), std::move(reason)}); }
+  // Only what the device and the release support is kept of a change.
+  void add(Settings change, std::string reason, Settings along = {}) {
+    std::erase_if(change, [&](const auto& entry) { return !is_supported({entry}, backend_); });
+    if (!change.empty()) proposed_.push_back({std::move(change), std::move(reason), std::move(along)});
+  }
   void add_with_fusing(Settings change, std::string reason) {
-    add(std::move(change), std::move(reason));
-    if (facts_.can_fuse && on("cuda")) proposed_.back().along = {{"fused_optimizer", true}};
+    const bool fuses = facts_.can_fuse && on(DeviceKind::cuda);
+    add(std::move(change), std::move(reason), fuses ? Settings{{"fused_optimizer", true}} : Settings());
   }
   double share(Phase phase) const { return best_.summary.phases[phase]; }
   double computing() const { return 1 - share(Phase::data) - share(Phase::checkpoint); }
-  bool on(const char* device) const { return facts_.device.type == device; }
-  bool torch_since(int minor) const { return at_least(facts_.torch_version, 2, minor); }
+  bool on(DeviceKind device) const { return backend_.device == device; }
   bool has_losses() const { return mean_loss(best_.losses, 0, best_.losses.size()).has_value(); }
   bool ended_as(const Settings& change, Verdict verdict) const {
     return history_.contains(change) && history_.at(change) == verdict;
@@ -49,19 +52,20 @@ class Proposer {
 
   // A run of a second is too short for the driver's counters, but then a step of a few milliseconds says the same.
   bool launch_bound() const {
-    if (on("cpu")) return false;
+    if (!is_known_gpu(backend_.device)) return false;
     if (facts_.findings.contains("launch-bound")) return true;
     return best_.summary.gpu_busy.value_or(0) < 0.5 * computing() && best_.step_s() * computing() < 0.01;
   }
 
   bool gpu_waits() const {
-    return on("cuda") && (launch_bound() || best_.summary.gpu_busy.value_or(1) < 0.85 || best_.step_s() < 0.015);
+    return on(DeviceKind::cuda) &&
+           (launch_bound() || best_.summary.gpu_busy.value_or(1) < 0.85 || best_.step_s() < 0.015);
   }
 
   void propose_for_loader(const LoaderFacts& loader) {
     const double waiting = share(Phase::data);
     const std::string reason = format_share(waiting) + " of the time goes to waiting for data";
-    if (loader.workers > 0 && !loader.pinned && on("cuda") && share(Phase::transfer) >= 0.05) {
+    if (loader.workers > 0 && !loader.pinned && share(Phase::transfer) >= 0.05) {
       add({{"pin_memory", true}}, format_share(share(Phase::transfer)) + " of the time goes to copies");
     }
     if (waiting < (loader.workers == 0 ? 0.05 : 0.1)) return;
@@ -92,7 +96,7 @@ class Proposer {
     Settings change = {{"num_workers", workers}};
     const double epoch_s = static_cast<double>(loader.batches.value_or(0)) * best_.step_s();
     if (!loader.persistent && epoch_s < 600) change["persistent_workers"] = true;
-    if (!loader.pinned && on("cuda")) change["pin_memory"] = true;
+    if (!loader.pinned) change["pin_memory"] = true;
     return change;
   }
 
@@ -102,46 +106,42 @@ class Proposer {
     if (launch_bound() && best_.step_s() < 0.003) return;
     const auto precision = [](const char* name) { return Settings{{"precision", std::string(name)}}; };
     const std::string reason = "the model computes in float32";
-    const bool ampere = on("cuda") && at_least(facts_.device.capability, 8, 0);
-    const bool bf16 = on("cpu") || ampere || (on("mps") && torch_since(6));
-    const bool fp16 = (on("cuda") && at_least(facts_.device.capability, 7, 0)) || (on("mps") && torch_since(5));
-    if (bf16) add_with_fusing(precision("bf16"), reason);
+    add_with_fusing(precision("bf16"), reason);
     // The two are equally fast on CUDA, and float16 keeps three more bits.
-    if (fp16 && (!ampere || ended_as(precision("bf16"), Verdict::diverged))) add_with_fusing(precision("fp16"), reason);
+    const bool bf16_will_do = on(DeviceKind::cuda) && backend_.supports(Feature::bf16_autocast);
+    if (!bf16_will_do || ended_as(precision("bf16"), Verdict::diverged)) add_with_fusing(precision("fp16"), reason);
     // Convolutions use TF32 already.
-    if (ampere && !(facts_.has_convolutions && ended_as(precision("bf16"), Verdict::slower)))
+    if (!facts_.has_convolutions || !ended_as(precision("bf16"), Verdict::slower))
       add_with_fusing(precision("tf32"), reason);
   }
 
   void propose_less_host_work() {
     Settings change;
     // On a GPU the host's time in the optimizer says little about that of its kernels.
-    if (facts_.can_fuse && (!on("cpu") || share(Phase::optimizer) >= 0.04)) change["fused_optimizer"] = true;
-    if (on("cuda") && launch_bound() && share(Phase::backward) > 0 && !current_.contains("autograd_multithreading")) {
+    if (facts_.can_fuse && (!on(DeviceKind::cpu) || share(Phase::optimizer) >= 0.04)) change["fused_optimizer"] = true;
+    if (launch_bound() && share(Phase::backward) > 0 && !current_.contains("autograd_multithreading")) {
       change["autograd_multithreading"] = false;
     }
-    if (change.empty()) return;
     add(change, launch_bound() ? "the GPU waits for Python" : "the optimizer has a fused kernel");
   }
 
   void propose_cpu() {
-    if (best_.step_s() > (on("mps") ? 0.05 : 0.01)) return;
+    if (best_.step_s() > (on(DeviceKind::mps) ? 0.05 : 0.01)) return;
     add({{"device", std::string("cpu")}}, "the work is too small to keep a GPU busy");
   }
 
   void propose_for_convolutions() {
     if (!facts_.has_convolutions || !has_losses()) return;
     const std::string reason = "the model has convolutions";
-    // Before 2.15 their backward pass on a Mac is many times slower in this layout, and can be wrong.
     // The compiler chooses a layout itself.
-    if ((!on("mps") || torch_since(15)) && !current_.contains("compile")) add({{"channels_last", true}}, reason);
-    if (on("cuda") && !facts_.cudnn_benchmark && !facts_.findings.contains("shape-churn")) {
+    if (!current_.contains("compile")) add({{"channels_last", true}}, reason);
+    if (!facts_.cudnn_benchmark && !facts_.findings.contains("shape-churn")) {
       add({{"cudnn_benchmark", true}}, reason);
     }
   }
 
   void propose_threads() {
-    if (!on("cpu")) return;
+    if (!on(DeviceKind::cpu)) return;
     if (facts_.threads > 1 && (best_.step_s() < 0.02 || facts_.threads > 4 || current_.contains("num_workers"))) {
       add({{"num_threads", best_.step_s() < 0.002 ? 1 : facts_.threads / 2}}, "threads can cost more than they save");
     }
@@ -153,14 +153,12 @@ class Proposer {
   void propose_compile() {
     if (!facts_.has_model || facts_.compiled || current_.contains("compile") || !has_losses()) return;
     if (share(Phase::backward) <= 0 || facts_.findings.contains("shape-churn")) return;
-    // On a Mac it came with 2.8, and made convolutions four times slower until 2.15.
-    if (on("mps") && !torch_since(facts_.has_convolutions ? 15 : 8)) return;
+    if (facts_.has_convolutions && !backend_.supports(Feature::compile_convolutions)) return;
     // Calling compiled code costs about as much as a CPU's step of a millisecond.
-    if (on("cpu") && (best_.step_s() * computing() < 0.002 || computing() < 0.5)) return;
-    if (on("cuda") && !at_least(facts_.device.capability, 7, 0)) return;
+    if (on(DeviceKind::cpu) && (best_.step_s() * computing() < 0.002 || computing() < 0.5)) return;
     const Settings graphs = {{"compile", std::string("reduce-overhead")}};
     // Even on a busy GPU the gaps between kernels are a few percent of a short step.
-    if (gpu_waits() || (on("cuda") && best_.step_s() < 0.05))
+    if (gpu_waits() || (on(DeviceKind::cuda) && best_.step_s() < 0.05))
       add_with_fusing(graphs, "CUDA graphs launch a step's kernels at once");
     if (!ended_as(graphs, Verdict::slower))
       add_with_fusing({{"compile", std::string("default")}}, "compiling fuses small kernels");
@@ -168,6 +166,7 @@ class Proposer {
 
   const Measurement& best_;
   const ScriptFacts& facts_;
+  Backend backend_;
   const Settings& current_;
   const History& history_;
   std::vector<Candidate> proposed_;
@@ -177,11 +176,6 @@ class Proposer {
 
 std::vector<Candidate> candidates(const Measurement& best, const Settings& current, const History& history) {
   return Proposer(best, current, history).propose();
-}
-
-bool at_least(const std::string& version, int major, int minor) {
-  std::pair<int, int> found;
-  return std::sscanf(version.c_str(), "%4d.%4d", &found.first, &found.second) == 2 && found >= std::pair(major, minor);
 }
 
 }  // namespace torchpulse::tune

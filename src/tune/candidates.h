@@ -21,7 +21,4 @@ using History = std::map<Settings, Verdict>;
 // promising first. Some may have been tried.
 std::vector<Candidate> candidates(const Measurement& best, const Settings& current, const History& history);
 
-// Whether a version such as "2.11.0+cu130" is major.minor or later.
-bool at_least(const std::string& version, int major, int minor);
-
 }  // namespace torchpulse::tune

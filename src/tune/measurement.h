@@ -4,7 +4,9 @@
 #include <functional>
 #include <set>
 
+#include "analysis/recipe_status.h"
 #include "analysis/summary.h"
+#include "knowledge/features.h"
 #include "tune/recipe.h"
 
 namespace torchpulse::tune {
@@ -24,12 +26,19 @@ struct Plan {
   std::optional<double> mps_memory_share;  // of Metal's recommended working set
 };
 
+// A random generator that a dataset or its collator holds.
+struct LoaderGenerator {
+  std::string path;  // as "dataset.rng"
+  std::string kind;  // how it is seeded: "seed", "torch" or "numpy"; empty if `path` is no expression
+};
+
 struct LoaderFacts {
   int64_t workers = 0, prefetch_factor = 2;
   bool persistent = false, pinned = false;
   std::optional<int64_t> batch_size, batches;
   std::string kind;    // its classes, as in Recipe::tested_loader
   std::string hazard;  // why its workers must stay as they are
+  std::vector<LoaderGenerator> generators;
 };
 
 // What decides which settings can apply.
@@ -37,6 +46,7 @@ struct ScriptFacts {
   Device device;
   std::string torch_version;
   std::string framework;
+  std::string optimizer;  // its class
   int64_t cores = 1, threads = 1;
   std::optional<int64_t> free_host_memory_bytes;  // before the script took any
   bool has_model = false, has_convolutions = false;
@@ -46,6 +56,8 @@ struct ScriptFacts {
   std::optional<LoaderFacts> loader;  // of the training loop
   double restart_share = 0;           // of the time: starting its epochs
   std::set<std::string> findings;
+
+  Backend backend() const { return backend_of(device.type, torch_version, device.capability); }
 };
 
 using Losses = std::vector<std::optional<double>>;  // one for each step
@@ -72,6 +84,7 @@ struct Measurement {
   Summary summary;
   ScriptFacts facts;
   std::vector<std::string> warnings;
+  std::vector<SettingStatus> statuses;
 
   bool ok() const { return outcome == Outcome::measured; }
   double step_s() const { return timed_s / static_cast<double>(steps - warmup_steps); }

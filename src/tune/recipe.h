@@ -21,7 +21,7 @@ struct Recipe {
   // `batch_replaces` (all of them, if that is absent).
   std::string batch_flag;
   std::optional<int64_t> batch_replaces;
-  // The classes of the loader that ran well with workers. Any other kind has to pass a rehearsal first.
+  // The classes of the loader that was measured with workers. It is checked like any other.
   std::string tested_loader;
   std::optional<Hardware> made_for;
   std::optional<double> speedup;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "record/run_info.h"
 #include "tune/plain_code.h"
 
 namespace torchpulse::tune {
@@ -109,6 +110,8 @@ std::string Result::summary() const {
                      total.high(), settings_text(recipe.settings));
 }
 
+std::vector<std::string> Result::code() const { return plain_code(recipe, baseline.facts, tuned.statuses); }
+
 std::optional<double> samples_per_s(const Measurement& run, std::optional<double> step_s) {
   return run.samples_per_step && step_s ? std::optional(*run.samples_per_step / *step_s) : std::nullopt;
 }
@@ -128,7 +131,7 @@ Json result_json(const Result& result, const std::vector<std::string>& command, 
           {"speedup_interval", result.recipe.settings.empty() ? Json() : Json::array({gain.low(), gain.high()})},
           {"settings", settings_json(result.recipe.settings)},
           {"summary", result.summary()},
-          {"command", command},
+          {"command", without_secrets(command)},
           {"device", {{"type", device.type}, {"name", device.name}}},
           {"confirmed", result.confirmed},
           {"stopped", result.stopped == Stop::none ? Json() : stopped},
@@ -141,7 +144,7 @@ Json result_json(const Result& result, const std::vector<std::string>& command, 
           {"trials", trials},
           {"batch", batch_json(result)},
           {"notes", result.notes},
-          {"code", plain_code(result.recipe, result.baseline.facts)},
+          {"code", result.code()},
           {"recipe", recipe_file.string()}};
 }
 

@@ -56,6 +56,8 @@ struct Result {
   std::optional<int64_t> pays_after_steps() const;
   // One sentence.
   std::string summary() const;
+  // The lines of Python that do what the recipe does.
+  std::vector<std::string> code() const;
 };
 
 std::optional<double> samples_per_s(const Measurement& run, std::optional<double> step_s);

@@ -17,6 +17,7 @@
 #include "store/notes.h"
 #include "store/reader.h"
 #include "tune/failure.h"
+#include "tune/secret_mask.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -54,6 +55,9 @@ std::string end_of_file(const Fd& file) {
 
 std::optional<LoaderFacts> loader_facts(const Json& loader) {
   if (loader.is_null()) return std::nullopt;
+  std::vector<LoaderGenerator> generators;
+  for (const Json& generator : loader.at("generators"))
+    generators.push_back({generator.at("path"), generator.at("kind")});
   return LoaderFacts{.workers = loader.at("workers"),
                      .prefetch_factor = loader.at("prefetch_factor"),
                      .persistent = loader.at("persistent"),
@@ -61,7 +65,8 @@ std::optional<LoaderFacts> loader_facts(const Json& loader) {
                      .batch_size = loader.at("batch_size").get<std::optional<int64_t>>(),
                      .batches = loader.at("batches").get<std::optional<int64_t>>(),
                      .kind = loader.at("kind"),
-                     .hazard = loader.at("hazard")};
+                     .hazard = loader.at("hazard"),
+                     .generators = generators};
 }
 
 void read_trial_result(const Json& result, Measurement& measurement) {
@@ -91,6 +96,7 @@ void read_notes(const Rank& rank, ScriptFacts& facts) {
     half |= model.autocasts_to_half();
   }
   facts.float32 &= !half;
+  if (const auto optimizer = last_note<OptimizerNote>(rank)) facts.optimizer = optimizer->class_name.value_or("");
   facts.compiled = last_note<CompileNote>(rank).has_value();
   if (const auto framework = last_note<FrameworkNote>(rank)) facts.framework = framework->name.value_or("");
 }
@@ -135,6 +141,7 @@ void read_memory(const Run& run, Measurement& measurement) {
 void read_run(const Run& run, Measurement& measurement) {
   const Report report = analyze(run);
   measurement.summary = report.summary;
+  measurement.statuses = recipe_status(run.info, run.main());
   ScriptFacts& facts = measurement.facts;
   for (const Finding& finding : report.findings) facts.findings.insert(finding.id);
   facts.device = run.main().device;
@@ -214,6 +221,9 @@ Measurement run_script(const std::vector<std::string>& command, const Protection
                         .on_progress = go_on};
   use_recipe(recipe, options);
   Measurement measurement = measure_in_sandbox(options, protection, plan, output);
+  const SecretMask mask(command);
+  mask.apply(measurement);
+  mask.apply(log);
   measurement.process_s = seconds_since(start);
   return measurement;
 }

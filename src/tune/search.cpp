@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/units.h"
+#include "tune/setting_specs.h"
 #include "tune/trials.h"
 
 namespace torchpulse::tune {
@@ -46,6 +47,14 @@ int64_t longer_queue(const Measurement& best, const Settings& change) {
   return queue > prefetched_steps(best) ? queue : 0;
 }
 
+// Null unless the setting was never in force in `run`.
+const SettingStatus* left_out(const Measurement& run, const std::string& name) {
+  const auto found = std::find_if(run.statuses.begin(), run.statuses.end(), [&](const SettingStatus& status) {
+    return status.name == name && status.state == SettingState::left_out;
+  });
+  return found == run.statuses.end() ? nullptr : &*found;
+}
+
 class Search {
  public:
   Search(Lab& lab, const SearchOptions& options) : lab_(lab), options_(options), trials_(lab) {}
@@ -76,7 +85,8 @@ class Search {
       std::erase_if(candidate.along, is_skipped);
       if (merged(best().settings, candidate.change) == best().settings || was_tried(candidate.change)) continue;
       if (!trials_.outlasts(longer_queue(best().runs.back(), candidate.change))) continue;
-      const double cost_s = best().runs.back().process_s + (candidate.change.contains("compile") ? kLeastCompileS : 0);
+      const bool compiles = first_use(candidate.change) == FirstUse::compiles;
+      const double cost_s = best().runs.back().process_s + (compiles ? kLeastCompileS : 0);
       // The first candidate is tried even if no time is left to confirm it.
       if (lab_.has_time_for(cost_s + (history_.empty() ? 0 : reserve_s()))) return candidate;
       untried_.insert(settings_text(candidate.change));
@@ -96,17 +106,28 @@ class Search {
     const Settings change = merged(candidate.change, candidate.along);
     Trial& trial = trials_.all.emplace_back(Trial{merged(best().settings, change), {change, candidate.reason}});
     untried_.erase(settings_text(candidate.change));
-    if (trials_.measure(trial, best(), reserve) && trials_.guard(trial, *reference_, reserve).passed) race(trial);
+    const bool has_effect = trials_.measure(trial, best(), reserve) && took_effect(trial, candidate.change);
+    if (has_effect && trials_.guard(trial, *reference_, reserve).passed) race(trial);
     if (lab_.interrupted() && (trial.runs.empty() || trial.verdict == Verdict::slower)) return trials_.all.pop_back();
     history_[candidate.change] = trial.verdict;
     options_.on_verdict(trial);
     if (trial.verdict != Verdict::accepted) return;
     const double slower_start_s = startup_s(trial.runs.front()) - quickest_startup_s(best());
-    if (candidate.change.contains("compile") || candidate.change.contains("cudnn_benchmark")) {
+    if (first_use(candidate.change) != FirstUse::quick) {
       first_use_s_[&trial] = slower_start_s;
     }
     best_ = &trial;
-    if (changes_random_stream(candidate.change)) reference_ = &trial;
+    if (random_shift(candidate.change) != RandomShift::none) reference_ = &trial;
+  }
+
+  // A trial in which all of a change stepped aside has only measured the best so far again.
+  static bool took_effect(Trial& trial, const Settings& change) {
+    const Measurement& run = trial.runs.back();
+    const auto is_left_out = [&](const auto& entry) { return left_out(run, entry.first) != nullptr; };
+    if (!std::all_of(change.begin(), change.end(), is_left_out)) return true;
+    trial.verdict = Verdict::slower;
+    trial.detail = "left out: " + left_out(run, change.begin()->first)->reason;
+    return false;
   }
 
   // The best so far and the trial take turns until it is clear whether the trial is faster.
@@ -180,6 +201,9 @@ class Search {
     result_.recipe.settings = best().settings;
     result_.baseline = longest_run(baseline());
     result_.tuned = longest_run(best());
+    // Nothing was measured of a setting that stepped aside, and its printed code would not step aside.
+    std::erase_if(result_.recipe.settings,
+                  [&](const auto& entry) { return left_out(result_.tuned, entry.first) != nullptr; });
     if (const auto& loader = result_.tuned.facts.loader;
         loader && loader->workers > 0 && best().settings.contains("num_workers")) {
       result_.recipe.tested_loader = loader->kind;

@@ -9,37 +9,12 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
 
-// A setting takes one of `words`, or a whole number in a range, or else true or false.
-struct SettingKind {
-  std::vector<std::string> words;
-  int64_t lowest = 0, highest = 0;
-  bool moves_random_stream = false;
-};
-
-const std::map<std::string, SettingKind>& setting_kinds() {
-  static const std::map<std::string, SettingKind> kinds = {
-      {"autograd_multithreading", {}},
-      {"batch_size", {.lowest = 1, .highest = int64_t{1} << 30, .moves_random_stream = true}},
-      {"channels_last", {.moves_random_stream = true}},
-      {"compile", {.words = {"default", "reduce-overhead"}, .moves_random_stream = true}},
-      {"cudnn_benchmark", {}},
-      {"device", {.words = {"cpu"}, .moves_random_stream = true}},
-      {"fused_optimizer", {}},
-      {"num_threads", {.lowest = 1, .highest = 1024}},
-      {"num_workers", {.lowest = 0, .highest = 1024, .moves_random_stream = true}},
-      {"persistent_workers", {.moves_random_stream = true}},
-      {"pin_memory", {}},
-      {"precision", {.words = {"tf32", "bf16", "fp16"}}},
-      {"prefetch_factor", {.lowest = 1, .highest = 1024}},
-  };
-  return kinds;
-}
-
-Value parse_value(const std::string& key, const SettingKind& kind, const Json& json) {
+Value parse_value(const std::string& key, const SettingValues& kind, const Json& json) {
   std::string wanted = "true or false";
   if (!kind.words.empty()) {
     if (json.is_string() && std::count(kind.words.begin(), kind.words.end(), json.get<std::string>()) > 0) {
@@ -61,7 +36,8 @@ Value parse_value(const std::string& key, const SettingKind& kind, const Json& j
 
 std::vector<std::string> setting_names() {
   std::vector<std::string> names;
-  for (const auto& entry : setting_kinds()) names.push_back(entry.first);
+  for (const SettingSpec& spec : setting_specs()) names.push_back(spec.name);
+  std::sort(names.begin(), names.end());
   return names;
 }
 
@@ -74,12 +50,12 @@ Settings parse_settings(const Json& json) {
   if (!json.is_object()) throw Error(R"(settings must be an object, such as {"precision": "bf16"})");
   Settings settings;
   for (const auto& [key, value] : json.items()) {
-    const auto kind = setting_kinds().find(key);
-    if (kind == setting_kinds().end()) {
+    const SettingSpec* spec = setting_spec(key);
+    if (!spec) {
       throw Error(
           fmt::format("'{}' is not a setting; use {}", clip(printable(key), 60), fmt::join(setting_names(), ", ")));
     }
-    settings[key] = parse_value(key, kind->second, value);
+    settings[key] = parse_value(key, spec->values, value);
   }
   return settings;
 }
@@ -98,11 +74,6 @@ std::string settings_text(const Settings& settings) {
   std::vector<std::string> parts;
   for (const auto& [key, value] : settings) parts.push_back(value == Value(true) ? key : key + '=' + value_text(value));
   return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-bool changes_random_stream(const Settings& settings) {
-  return std::any_of(settings.begin(), settings.end(),
-                     [](const auto& entry) { return setting_kinds().at(entry.first).moves_random_stream; });
 }
 
 }  // namespace torchpulse::tune

@@ -35,7 +35,4 @@ std::string value_text(const Value& value);
 // "fused_optimizer, precision=bf16"
 std::string settings_text(const Settings& settings);
 
-// Whether random numbers, such as those of dropout and augmentation, may come out differently with these settings.
-bool changes_random_stream(const Settings& settings);
-
 }  // namespace torchpulse::tune

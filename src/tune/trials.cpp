@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "tune/search.h"
+#include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -43,13 +44,14 @@ std::string name_of(const Trial& trial) {
   }
 }
 
-// Moving to the CPU also changes the first weights; other settings can only change what is drawn while training.
 std::string reseed_between(const Trial& trial, const Trial& reference) {
   Settings change = trial.settings;
   for (const auto& entry : reference.settings) {
     if (change.contains(entry.first) && change.at(entry.first) == entry.second) change.erase(entry.first);
   }
-  return change.contains("device") ? "all" : changes_random_stream(change) ? "after-first-step" : "";
+  const RandomShift shift = random_shift(change);
+  if (shift == RandomShift::none) return "";
+  return shift == RandomShift::from_the_start ? "all" : "after-first-step";
 }
 
 }  // namespace
@@ -102,7 +104,7 @@ void Trials::fit_window(Trial& best, int64_t prefetched, double reserve_s) {
 
 Plan Trials::plan_for(const Trial& trial, double most_s) const {
   return {.warmup_steps = warmup_steps_,
-          .warmup_s = trial.settings.contains("compile") ? kUnlimited : std::max(kWarmupS, most_s),
+          .warmup_s = first_use(trial.settings) == FirstUse::compiles ? kUnlimited : std::max(kWarmupS, most_s),
           .least_steps = last_step_ - warmup_steps_,
           .most_s = most_s};
 }
@@ -127,7 +129,7 @@ void Trials::keep(Trial& trial, Measurement run) {
 bool Trials::measure(Trial& trial, const Trial& rival, double reserve_s) {
   if (&trial == &rival) return repeat(trial, "", reserve_s);
   Plan plan = plan_for(trial, lab_.stretch_s() + 2 * rival.runs.back().timed_s);
-  if (!trial.settings.contains("compile")) plan.kill_after_s = 30 + 4 * rival.runs.back().process_s;
+  if (first_use(trial.settings) != FirstUse::compiles) plan.kill_after_s = 30 + 4 * rival.runs.back().process_s;
   Measurement run = lab_.run(name_of(trial), {.settings = trial.settings}, plan, reserve_s);
   if (run.ok() && run.script_ended) {
     // Most often a script's own check for a loss that is not finite.

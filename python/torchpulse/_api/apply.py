@@ -10,7 +10,7 @@ from typing import Any
 from torchpulse import _recipe
 from torchpulse._api.executable import executable
 from torchpulse._guest.imports import after_import
-from torchpulse._recipe.warnings import warn
+from torchpulse._recipe import status
 
 
 def apply(recipe: "str | os.PathLike[str] | Mapping[str, Any]") -> None:
@@ -29,7 +29,7 @@ def apply(recipe: "str | os.PathLike[str] | Mapping[str, Any]") -> None:
     if _recipe.applied not in (None, resolved["settings"]):
         raise ValueError("another recipe is in use; start a new Python process to change it")
     for warning in resolved["warnings"]:
-        warn(warning)
+        status.warn(warning)
     if resolved["argv"] != sys.argv and not any("\ufffd" in word for word in resolved["argv"]):
         sys.argv[:] = resolved["argv"]
     after_import("torch", lambda torch: _recipe.use(torch, resolved["settings"]))

@@ -48,6 +48,12 @@ def guarded(function: Callable[..., Any], name: str | None = None) -> Callable[.
     return guard
 
 
+def raise_if_the_scripts(error: Exception) -> None:
+    """For code that catches every error of its own work."""
+    if _from_signal_handler(error):
+        raise error
+
+
 def _from_signal_handler(error: Exception) -> bool:
     """Python runs the script's signal handlers wherever it happens to be, and what they raise is the script's."""
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}

@@ -107,6 +107,15 @@ class Compile(Note):
 
 
 @dataclass(kw_only=True)
+class Setting(Note):
+    kind = "setting"
+    name: str
+    value: str
+    used: bool
+    reason: str | None
+
+
+@dataclass(kw_only=True)
 class UncaughtException(Note):
     kind = "exception"
     type: str

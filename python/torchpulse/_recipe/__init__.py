@@ -1,10 +1,23 @@
-"""Applies a recipe's settings to a script that knows nothing of them. src/tune/recipe.cpp has checked them."""
+"""Applies a recipe's settings to a script that knows nothing of them. src/tune/settings.cpp has checked their values.
 
+A trial sees only the start of a run. So each setting checks its conditions for as long as the run lasts, and gives
+way to the script's own behaviour when they fail.
+"""
+
+import atexit
+import importlib
 import json
 import os
 from typing import Any
 
-from torchpulse._recipe.warnings import warn
+from torchpulse._guest import patch
+from torchpulse._recipe import status
+
+# The modules that apply settings. Each names its own in SETTINGS, with the reason why one may find nothing to act on,
+# and has a `configure(settings)`.
+_APPLIERS = ("switches", "cpu", "optimizers", "batch_size", "loaders", "models")
+# What a recipe passes along with its settings.
+_DETAILS = {"batch_replaces", "tested_loader"}
 
 applied: dict[str, Any] | None = None
 
@@ -18,19 +31,28 @@ def use(torch: Any, settings: dict[str, Any]) -> None:
     if applied is not None:
         return
     applied = settings
-    from torchpulse._recipe import cpu, loaders, models, optimizers, precision
+    patch.use_compiler_check(torch)
+    atexit.register(_finish, torch, os.getpid())
+    unknown = settings.keys() - _DETAILS
+    for module_name in _APPLIERS:
+        module = importlib.import_module(f"{__name__}.{module_name}")
+        names = [name for name in module.SETTINGS if name in settings]
+        for name in names:
+            status.ask(name, settings[name], module.SETTINGS[name])
+        if names:
+            module.configure(settings)
+        unknown -= set(names)
+    for name in sorted(unknown):
+        reason = "this installation of torchpulse does not know it"
+        status.ask(name, settings[name], reason)
+        status.declined([name], reason)
 
-    if "num_threads" in settings:
-        torch.set_num_threads(settings["num_threads"])
-    if "cudnn_benchmark" in settings:
-        torch.backends.cudnn.benchmark = settings["cudnn_benchmark"]
-    if "autograd_multithreading" in settings:
-        torch.autograd.set_multithreading_enabled(settings["autograd_multithreading"])
-    if settings.get("device") == "cpu" and os.environ.get("WORLD_SIZE", "1") != "1":
-        warn("device=cpu is left out of the recipe: a process group that was made for GPUs cannot work on the CPU.")
-    elif settings.get("device") == "cpu":
-        cpu.keep_tensors_on_cpu()
-    if settings.get("fused_optimizer"):
-        optimizers.fuse()
-    loaders.configure(settings)
-    models.configure(settings, precision.configure(settings.get("precision")))
+
+def _finish(torch: Any, process: int) -> None:
+    is_child = os.getpid() != process or torch.multiprocessing.parent_process() is not None
+    if is_child:
+        return
+    status.settle()
+    # Under `run` the summary says it, and this may be a launcher that was never meant to train.
+    if "TORCHPULSE_RECIPE" not in os.environ:
+        status.decline_the_idle()

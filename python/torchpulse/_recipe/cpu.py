@@ -3,11 +3,15 @@
 Hiding the GPU would be simpler, but scripts choose their model and batch by what they find, and some name "cuda".
 """
 
+import os
 from typing import Any
 
 import torch
 
 from torchpulse._guest import patch
+from torchpulse._recipe import status
+
+SETTINGS = {"device": "it could not be set"}
 
 _FACTORIES = """
     arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_strided eye full full_like
@@ -40,7 +44,15 @@ def _wait_if_started(original: Any, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
 
 
-def keep_tensors_on_cpu() -> None:
+def configure(settings: dict[str, Any]) -> None:
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        status.declined(["device"], "a process group that was made for GPUs cannot work on the CPU")
+        return
+    _keep_tensors_on_cpu()
+    status.used("device")
+
+
+def _keep_tensors_on_cpu() -> None:
     for name in _FACTORIES:
         patch.permanent.wrap(torch, name, _create)
     for name in _METHODS:

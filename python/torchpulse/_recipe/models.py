@@ -4,22 +4,27 @@ nn.Module sends its calls to `_compiled_call_impl` if that is set, and leaves it
 on the class sees each module's first call, and then steps aside: the modules inside a model cost nothing.
 """
 
-import copy
-import dataclasses
-import itertools
+import contextlib
 import sys
-import types
+import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torchpulse._guest import patch
+from torchpulse._recipe import compiling, precision, status
+from torchpulse._recipe.module_hooks import ModuleHooks
 from torchpulse._recipe.precision import HalfPrecision
-from torchpulse._recipe.warnings import in_trial, warn
+from torchpulse._recipe.tensors import map_tensors, tensors_in
 
-_numbers = itertools.count()
+SETTINGS = {
+    "precision": "the script called no nn.Module that has parameters",
+    "channels_last": "the script called no nn.Module with a batch of images",
+    "compile": "the script trained no nn.Module that it had not compiled itself",
+}
+# What an operation raises that does not take a data type or a layout.
+_REFUSALS = (RuntimeError, TypeError, ValueError, AssertionError)
 
 
 def _is_compiling() -> bool:
@@ -29,125 +34,189 @@ def _is_compiling() -> bool:
 is_compiling = getattr(torch.compiler, "is_compiling", _is_compiling)
 
 
-def map_tensors(change: Callable[[Any], Any], value: Any) -> Any:
-    """A container is rebuilt only if something in it changed; an object of another kind is left as it is."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, (tuple, list)):
-        items = [map_tensors(change, item) for item in value]
-        if all(new is old for new, old in zip(items, value, strict=True)):
-            return value
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, dict):
-        fields, assign = dict(value), type(value).__setitem__
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        assign = object.__setattr__
-    else:
-        return value
-    changed = {key: new for key, old in fields.items() if (new := map_tensors(change, old)) is not old}
-    result = copy.copy(value) if changed else value
-    for key, new in changed.items():
-        assign(result, key, new)
-    return result
+class _Calls(threading.local):
+    """Modules that are called inside a model, or while PyTorch checks a trace, run as they are."""
+
+    depth = 0
+
+
+_calls = _Calls()
+# For each class of model, the highest _purpose() with which one has been called.
+_main_purposes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+def _is_captured() -> bool:
+    """Whether the call is being traced, exported or transformed. What comes of that must be the script's own model."""
+    if is_compiling():
+        return True
+    fx = torch.fx._symbolic_trace
+    is_fx_tracing = fx._get_is_fx_tracing() if hasattr(fx, "_get_is_fx_tracing") else fx._is_fx_tracing_flag
+    return bool(is_fx_tracing or torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active())
+
+
+def _purpose(module: Any) -> int:
+    """Highest for training, lowest for inference."""
+    return 2 * torch.is_grad_enabled() + bool(module.training)
 
 
 def _to_channels_last(tensor: Any) -> Any:
-    is_image = tensor.dim() == 4 and tensor.is_floating_point() and tensor.layout == torch.strided
-    return tensor.contiguous(memory_format=torch.channels_last) if is_image else tensor
-
-
-def _call(module: Any, *args: Any, **kwargs: Any) -> Any:
-    return module._call_impl(*args, **kwargs)
-
-
-def _compile(mode: str) -> Callable[..., Any]:
-    # The compiler counts recompilations for each code object and gives up at eight, so each model gets its own.
-    code = _call.__code__.replace(co_name=f"model_{next(_numbers)}")
-    return torch.compile(types.FunctionType(code, globals()), mode=mode)  # type: ignore[no-any-return]
+    if tensor.dim() != 4 or not tensor.is_floating_point() or tensor.layout != torch.strided:
+        return tensor
+    status.used("channels_last")
+    return tensor.contiguous(memory_format=torch.channels_last)
 
 
 class _Model:
     """The call of one outermost module."""
 
-    depth = 0
-
     def __init__(self, module: Any, settings: dict[str, Any], half: HalfPrecision | None, own: Any = None) -> None:
         self._module = weakref.ref(module)  # it holds us, and a cycle would keep its memory after `del model`
-        self._plain = _call if own is None else lambda _, *args, **kwargs: own(*args, **kwargs)
+        self._name = type(module).__name__
+        self._plain = compiling.call if own is None else lambda _, *args, **kwargs: own(*args, **kwargs)
         self._half = half
         # Only the inputs change layout. Convolutions follow them, and checkpoints stay as they were.
         self._channels_last = settings.get("channels_last", False)
         mode = None if own or any(hasattr(part, "_orig_mod") for part in module.modules()) else settings.get("compile")
-        self._compiled = _compile(mode) if mode else None
+        self._compiled = compiling.Compiled(self._name, mode) if mode else None
         self._replays = mode == "reduce-overhead"
-        if half:
-            half.track(module.parameters())
+        self._settings = [name for name, on in zip(SETTINGS, (half, self._channels_last, mode), strict=True) if on]
+        self._purpose = -1
+        self._hooks: ModuleHooks | None = None
+        self._refused = False  # for the present purpose
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._plain is not compiling.call or (self._compiled is not None and not self._compiled.gave_up)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Some modules copy all of their attributes, as LSTM and LightningModule do. A copy must not call this one."""
         return type(None), ()
 
-    @staticmethod
-    def _device_of(module: Any) -> str:
-        return str(next(module.parameters()).device.type)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
-        if is_compiling():
+        if _is_captured() or _calls.depth > 0:
             return self._plain(module, *args, **kwargs)
+        _calls.depth += 1
+        try:
+            if not self._is_tunable(module):
+                return self._plain(module, *args, **kwargs)
+            try:
+                return self._run_tuned(module, args, kwargs)
+            except _REFUSALS as error:
+                if not self._may_be_ours(error):
+                    raise
+                refusal = status.error_text(error)
+            # An error of the script's own comes again, and from its own code.
+            output = self._plain(module, *args, **kwargs)
+            self._refused = True
+            status.declined(self._settings, f"{self._name} failed with {refusal}")
+            return output
+        finally:
+            _calls.depth -= 1
+
+    def _is_tunable(self, module: Any) -> bool:
+        purpose = _purpose(module)
+        # No trial has checked the evaluation of a model that trains, or of a copy, nor what the script does with it.
+        if purpose < _main_purposes.get(type(module), 0):
+            return False
+        if self._hooks is None or purpose > self._purpose:
+            _main_purposes[type(module)] = self._purpose = purpose
+            self._hooks = ModuleHooks(module)
+            self._refused = False
+        elif self._hooks.refresh(module) and self._compiled:
+            self._compiled.forget()
+        if self._hooks.has_late_ones():
+            status.declined(self._settings, f"{self._name} got a hook after its first call, which must see it as it is")
+            return False
+        return not self._refused
+
+    def _may_be_ours(self, error: Exception) -> bool:
+        is_compilers = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
+        if is_compilers and status.in_trial():
+            return False
+        return bool(self._settings) and "out of memory" not in str(error)
+
+    def _run_tuned(self, module: Any, args: Any, kwargs: Any) -> Any:
+        autocast = None
+        if self._half and (parameter := next(module.parameters(), None)) is not None:
+            autocast = self._half.autocast(self._name, parameter, tensors_in((args, kwargs)))
         if self._channels_last:
             args, kwargs = map_tensors(_to_channels_last, (args, kwargs))
-        _Model.depth += 1
-        try:
-            if self._half is None:
-                output = self._run(module, args, kwargs)
-            else:
-                with self._half.autocast(self._device_of(module)):
-                    output = self._run(module, args, kwargs)
-        finally:
-            _Model.depth -= 1
-        needs_restoring = self._half or self._channels_last or self._replays
-        return map_tensors(self._restore, output) if needs_restoring else output
+        with autocast or contextlib.nullcontext():
+            output = self._run(module, args, kwargs)
+        if autocast:
+            status.used("precision")
+        if not (autocast or self._channels_last or self._replays):
+            return output
+        lowered = self._half.dtype if self._half and autocast else None
+        return map_tensors(lambda tensor: self._restore(tensor, lowered), output, in_objects=True)
 
     def _run(self, module: Any, args: Any, kwargs: Any) -> Any:
-        # Evaluation and generation bring shapes of their own, and would be compiled again for little.
-        if self._compiled and torch.is_grad_enabled():
+        # Inference and generation bring shapes of their own, and would be compiled again for little.
+        if self._compiled and not self._compiled.gave_up and torch.is_grad_enabled():
             try:
-                return self._compiled(module, *args, **kwargs)
+                output = self._compiled(module, *args, **kwargs)
             except torch._dynamo.exc.TorchDynamoException as error:
-                if in_trial():
+                if status.in_trial():
                     raise
-                self._compiled = None
-                warn(f"{type(module).__name__} runs uncompiled, as torch.compile failed: {str(error).splitlines()[0]}")
+                failure = status.error_text(error)
+            else:
+                status.used("compile")
+                return output
+            output = self._plain(module, *args, **kwargs)
+            self._compiled.give_up(f"failed to compile with {failure}")
+            return output
         return self._plain(module, *args, **kwargs)
 
-    def _restore(self, tensor: Any) -> Any:
+    def _restore(self, tensor: Any, lowered: Any) -> Any:
         """The script gets what it got before: float32, the usual layout, and memory that no replay overwrites."""
-        result = tensor.float() if self._half and tensor.dtype == self._half.dtype else tensor
+        result = tensor.float() if tensor.dtype == lowered else tensor
         if self._channels_last and result.dim() == 4 and result.layout == torch.strided:
             result = result.contiguous()
         return result.clone() if self._replays and result is tensor else result
 
 
-def configure(settings: dict[str, Any], half: HalfPrecision | None) -> None:
+def _as_it_is(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _calls.depth += 1
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _calls.depth -= 1
+
+
+def _stay_out_of_torchscript() -> None:
+    recursive, tracing = sys.modules.get("torch.jit._recursive"), sys.modules.get("torch.jit._trace")
+    if recursive is not None and hasattr(recursive, "ignored_attributes"):
+        patch.permanent.set(recursive, "ignored_attributes", [*recursive.ignored_attributes, "_compiled_call_impl"])
+    if hasattr(tracing, "_check_trace"):
+        patch.permanent.wrap(tracing, "_check_trace", _as_it_is)
+
+
+def configure(settings: dict[str, Any]) -> None:
+    half = precision.configure(settings.get("precision"))
+    if settings.get("channels_last") is False:
+        status.used("channels_last")
     if not (half or settings.get("channels_last") or settings.get("compile")):
         return
 
     def adopt(module: Any, own: Any = None) -> None:
-        if _Model.depth > 0 or next(module.parameters(), None) is None:
+        is_exported = isinstance(module, (torch.jit.ScriptModule, torch.fx.GraphModule))
+        starts_a_trace = not is_exported and type(module).__module__.startswith(("torch.jit", "torch.onnx"))
+        if _calls.depth > 0 or starts_a_trace or (next(module.parameters(), None) is None and not is_exported):
             vars(module)["_compiled_call_impl"] = own
             return
         for part in module.modules():
+            # A wrapper that is put around a model for one purpose, such as evaluation, is judged as the model is.
             if isinstance(vars(part).setdefault("_compiled_call_impl", None), _Model):
-                vars(part)["_compiled_call_impl"] = None
-        vars(module)["_compiled_call_impl"] = _Model(module, settings, half, own)
+                purposes = (_main_purposes.get(type(one), 0) for one in (module, part))
+                _main_purposes[type(module)] = max(purposes)
+        vars(module)["_compiled_call_impl"] = own if is_exported else _Model(module, settings, half, own)
 
     def first_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if _is_captured():
             return self._call_impl(*args, **kwargs)
         adopt(self)
-        return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+        return (vars(self)["_compiled_call_impl"] or self._call_impl)(*args, **kwargs)
 
     def compile_in_place(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
@@ -158,6 +227,7 @@ def configure(settings: dict[str, Any], half: HalfPrecision | None) -> None:
         vars(replica)["_compiled_call_impl"] = None  # DataParallel's copy would call the module that it came from
         return replica
 
-    torch.nn.Module._compiled_call_impl = first_call
+    patch.permanent.set(torch.nn.Module, "_compiled_call_impl", first_call)
     patch.permanent.wrap(torch.nn.Module, "compile", compile_in_place)
     patch.permanent.wrap(torch.nn.Module, "_replicate_for_data_parallel", replicate)
+    _stay_out_of_torchscript()

@@ -1,48 +1,128 @@
-"""Switches Adam, AdamW and SGD to their fused kernels."""
+"""Switches Adam, AdamW and SGD to their fused kernels, for each step in which those compute the same."""
 
 import weakref
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import _global_optimizer_pre_hooks, register_optimizer_step_pre_hook
+
+from torchpulse._guest import active
+from torchpulse._recipe import status
+
+SETTINGS = {"fused_optimizer": "no optimizer took a step"}
 
 # The first release with the kernel.
 _FUSED_SINCE = {"cuda": "2.0", "cpu": "2.4", "mps": "2.5"}
 
 
 def can_fuse(optimizer: Any, group: dict[str, Any]) -> bool:
+    return bool(group["params"]) and not group.get("fused") and _obstacle(optimizer, group) is None
+
+
+def _obstacle(optimizer: Any, group: dict[str, Any]) -> str | None:
+    """Why the fused kernel cannot take the group's next step."""
+    if not isinstance(optimizer, (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)) or "fused" not in group:
+        return "has no fused kernel"
+    if group.get("differentiable"):
+        return "is differentiable"
     parameters = group["params"]
-    if "fused" not in group or group["fused"] or group.get("differentiable") or not parameters:
+    for device in {parameter.device.type for parameter in parameters}:
+        if device not in _FUSED_SINCE or torch.__version__ < _FUSED_SINCE[device]:
+            return f"has no fused kernel for {device} in this PyTorch"
+    if not all(_fits_kernel(parameter, optimizer.state.get(parameter, {})) for parameter in parameters):
+        return "has a parameter, a gradient or a state of a type or layout that the kernel does not take"
+    if isinstance(optimizer, torch.optim.SGD) and all(parameter.grad is None for parameter in parameters):
+        if any(parameter.requires_grad for parameter in parameters):
+            return "has no gradients as its step begins, so they cannot be checked"
+    return None
+
+
+def _fits_kernel(parameter: Any, state: dict[str, Any]) -> bool:
+    """The kernel walks the memory of a parameter, its gradient and its state side by side."""
+    if type(parameter) not in (torch.Tensor, torch.nn.Parameter) or not parameter.is_floating_point():
         return False
-    if isinstance(optimizer, torch.optim.SGD):
-        # Its kernel takes no sparse gradient, and cannot add a momentum buffer after the first step.
-        if any(p.requires_grad and (p.grad is None or p.grad.is_sparse) for p in parameters):
-            return False
-    elif not isinstance(optimizer, (torch.optim.Adam, torch.optim.AdamW)):
+    others = [value for key, value in state.items() if key != "step" and isinstance(value, torch.Tensor)]
+    if parameter.grad is not None:
+        others.append(parameter.grad)
+    if any(tensor.layout != torch.strided for tensor in (parameter, *others)):
         return False
-    return all(
-        type(p) in (torch.Tensor, torch.nn.Parameter)
-        and p.is_floating_point()
-        and p.device.type in _FUSED_SINCE
-        and (p.is_contiguous() or p.device.type == "cuda")
-        for p in parameters
-    ) and all(torch.__version__ >= _FUSED_SINCE[device] for device in {p.device.type for p in parameters})
+    if any((tensor.dtype, tensor.device) != (parameter.dtype, parameter.device) for tensor in others):
+        return False
+    if parameter.is_contiguous():
+        return all(tensor.is_contiguous() for tensor in others)
+    return parameter.device.type == "cuda" and all(tensor.stride() == parameter.stride() for tensor in others)
 
 
-def fuse() -> None:
-    seen: weakref.WeakSet[Any] = weakref.WeakSet()
+def _adds_momentum_buffers(optimizer: Any, group: dict[str, Any]) -> bool:
+    """SGD's kernel starts the buffers of all its parameters or of none, so a layer that joins needs a plain step."""
+    if not isinstance(optimizer, torch.optim.SGD) or group["momentum"] == 0:
+        return False
+    stepping = (parameter for parameter in group["params"] if parameter.grad is not None)
+    return len({optimizer.state.get(parameter, {}).get("momentum_buffer") is None for parameter in stepping}) > 1
 
-    # By its first step an optimizer's parameters are on their device and its checkpoint is loaded.
-    def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-        if optimizer in seen:
+
+def _signature(optimizer: Any, group: dict[str, Any]) -> list[Any]:
+    """Changes whenever the answers above may, and costs far less."""
+    signature = [id(optimizer.state), len(optimizer.state), group.get("fused"), bool(group.get("momentum"))]
+    for parameter in group["params"]:
+        gradient = parameter.grad
+        is_dense = gradient is not None and gradient.layout is torch.strided
+        signature.append((parameter.data_ptr(), gradient.stride() if is_dense else gradient is None))
+    return signature
+
+
+class _Group:
+    """One parameter group that the script has not fused itself."""
+
+    def __init__(self, group: dict[str, Any]) -> None:
+        self._own: dict[str, Any] = {key: group[key] for key in ("fused", "foreach") if key in group}
+        self._settled: list[Any] | None = None  # the signature under which it was last found fit
+
+    def prepare_step(self, optimizer: Any, group: dict[str, Any]) -> None:
+        if self._settled is not None and self._settled == _signature(optimizer, group):
             return
-        seen.add(optimizer)
-        for group in optimizer.param_groups:
-            if not can_fuse(optimizer, group):
-                continue
-            group.update(fused=True, foreach=False)
-            for parameter in group["params"]:
-                if "step" in (state := optimizer.state.get(parameter, {})):
-                    state["step"] = torch.as_tensor(state["step"], dtype=torch.float32).to(parameter.device)
+        self._settled = None
+        obstacle = _obstacle(optimizer, group)
+        if obstacle:
+            status.declined(SETTINGS, f"{type(optimizer).__name__} {obstacle}")
+        if obstacle or _adds_momentum_buffers(optimizer, group):
+            if group.get("fused"):
+                self._switch(optimizer, group, self._own)
+            return
+        if not group["fused"]:
+            self._switch(optimizer, group, {"fused": True, "foreach": False})
+        self._settled = _signature(optimizer, group)
+        status.used("fused_optimizer")
 
-    register_optimizer_step_pre_hook(before_step)
+    @staticmethod
+    def _switch(optimizer: Any, group: dict[str, Any], options: dict[str, Any]) -> None:
+        group.update(options)
+        counts_on_device = group["fused"] or group.get("capturable")
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter, {})
+            if "step" in state:
+                count = torch.as_tensor(state["step"], dtype=torch.float32)
+                state["step"] = count.to(parameter.device if counts_on_device else "cpu")
+
+
+def configure(settings: dict[str, Any]) -> None:
+    if not settings["fused_optimizer"]:
+        status.used("fused_optimizer")
+        return
+    # By position, since loading a checkpoint replaces the groups themselves.
+    groups: weakref.WeakKeyDictionary[Any, dict[int, _Group]] = weakref.WeakKeyDictionary()
+
+    def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if active.is_compiling():
+            return
+        known = groups.setdefault(optimizer, {})
+        for position, group in enumerate(optimizer.param_groups):
+            if optimizer.defaults.get("fused"):
+                status.used("fused_optimizer")
+            elif group["params"]:
+                if position not in known:
+                    known[position] = _Group(group | {"fused": None} if group.get("fused") else group)
+                known[position].prepare_step(optimizer, group)
+
+    # Ahead of the probe's hook, so that the run describes the optimizer as it really steps.
+    _global_optimizer_pre_hooks.move_to_end(register_optimizer_step_pre_hook(before_step).id, last=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+import weakref
 from typing import Any
 
 from torchpulse._guest import notes, user_code
@@ -49,6 +50,7 @@ def model(torch: Any, module: Any) -> notes.Model:
     device_type = "cpu" if tensor is None else tensor.device.type
     parts = list(module.modules())
     inner = getattr(module, "_orig_mod", module)
+    call = vars(module).get("_compiled_call_impl")  # a recipe's says whether it compiles
     lazy = torch.nn.parameter.UninitializedParameter
     note = notes.Model(
         id=id(module) + torch.is_grad_enabled(),
@@ -57,7 +59,7 @@ def model(torch: Any, module: Any) -> notes.Model:
         dtype=None if tensor is None else _dtype_name(tensor.dtype),
         device=device_type,
         autocast=autocast_dtype(torch, device_type),
-        compiled=inner is not module or vars(module).get("_compiled_call_impl") is not None,
+        compiled=inner is not module or getattr(call, "is_compiled", call is not None),
         training=module.training and torch.is_grad_enabled(),
         has_conv=any(isinstance(part, torch.nn.modules.conv._ConvNd) for part in parts),
     )
@@ -78,7 +80,19 @@ def optimizer(optimizer: Any) -> None:
     note.send(user_code.user_frame())
 
 
+_loader_identities: dict[int, int] = {}
+
+
+def loader_again(changed: Any) -> None:
+    """For a loader whose options have changed in the middle of a pass."""
+    if id(changed) in _loader_identities:
+        loader(changed, _loader_identities[id(changed)])
+
+
 def loader(loader: Any, identity: int) -> None:
+    if id(loader) not in _loader_identities:
+        weakref.finalize(loader, _loader_identities.pop, id(loader), None)
+    _loader_identities[id(loader)] = identity
     multiprocessing = sys.modules["multiprocessing"]
     context = loader.multiprocessing_context
     # Asking for the default would fix it, and the script may still want to choose.

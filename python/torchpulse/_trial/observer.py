@@ -12,8 +12,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from torchpulse._guest import patch, user_code
-from torchpulse._recipe import dataset_state, optimizers
-from torchpulse._recipe.loaders import Rehearsal
+from torchpulse._recipe import optimizers
+from torchpulse._recipe.loaders.fetching import OwnLoader
+from torchpulse._trial.loader_facts import loader_facts
 
 _TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")
 
@@ -37,7 +38,6 @@ class Observer:
         self._unscaled: Any = None
         self._iterators: collections.deque[tuple[Any, Any]] = collections.deque(maxlen=16)
         self._loader: Any = None
-        self._states: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
         register_optimizer_step_pre_hook(self._before_optimizer_step)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
@@ -68,10 +68,8 @@ class Observer:
         original(tensors, *args, **kwargs)
 
     def _iterate(self, original: Any, loader: Any) -> Any:
-        if isinstance(loader.dataset, Rehearsal):
+        if isinstance(loader, OwnLoader):
             return original(loader)
-        if not self._training or self._loader in (None, loader):
-            self._states[loader] = dataset_state.snapshot(loader)
         iterator = original(loader)
         if not self._training or self._loader is None:
             self._iterators.append((weakref.ref(iterator), loader))
@@ -104,27 +102,5 @@ class Observer:
             "can_fuse": self._can_fuse,
             "threads": torch.get_num_threads(),
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
-            "loader": None if self._loader is None else self._loader_facts(self._loader),
-        }
-
-    def _loader_facts(self, loader: Any) -> dict[str, Any]:
-        iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
-        hazard = dataset_state.hazard(loader) if iterable or loader.num_workers == 0 else None
-        changed = dataset_state.first_change(self._states.get(loader, {}), dataset_state.snapshot(loader))
-        if changed and not hazard and loader.num_workers == 0:
-            hazard = f"{changed} changes during an epoch, which workers would not see"
-        try:
-            batches = len(loader)
-        except TypeError:
-            batches = None
-        size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        return {
-            "workers": loader.num_workers,
-            "prefetch_factor": loader.prefetch_factor or 2,
-            "persistent": loader.persistent_workers,
-            "pinned": loader.pin_memory,
-            "batch_size": size if isinstance(size, int) else None,
-            "batches": batches,
-            "kind": dataset_state.kind(loader),
-            "hazard": hazard or "",
+            "loader": None if self._loader is None else loader_facts(self._loader),
         }

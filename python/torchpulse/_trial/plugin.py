@@ -11,7 +11,7 @@ from typing import Any
 
 from torchpulse._guest import guard, patch, steps
 from torchpulse._guest.imports import after_import
-from torchpulse._recipe import warnings
+from torchpulse._recipe import status
 from torchpulse._recorder import lifecycle
 
 _SEED, _OTHER_SEED = 0, 7919
@@ -121,6 +121,7 @@ class _Trial:
 
     def _finish(self, end: float, stopped: bool) -> None:
         warmup_steps, start = self._warm or (self._steps, end)
+        status.settle()
         with guard.muted():
             _report(
                 {
@@ -130,7 +131,7 @@ class _Trial:
                     "warm_at_s": start - self._attached_at,
                     "timed_s": end - start,
                     "losses": self._observer.losses(),
-                    "warnings": warnings.warnings,
+                    "warnings": status.warnings,
                     **self._observer.facts(),
                 }
             )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/recipe_status.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/clock.h"
@@ -48,7 +49,7 @@ Findings full_precision(const RuleInput& input) {
   if (!input.model || !step.gpu || *step.gpu < std::max(kGpuBoundShare * step.time, kShortestGpuStep)) return {};
   if (!input.model->has_float32_weights() || uses_half_precision(input)) return {};
   // A recipe has settled the matter by measurement.
-  if (input.info.settings.contains("precision")) return {};
+  if (recipe_settles(input.info, input.rank, "precision")) return {};
   // float16 needs a GradScaler, which is a safe thing to advise only on CUDA.
   const bool bf16 = input.backend.supports(Feature::bf16_autocast);
   if (!bf16 && !(input.on_cuda() && input.backend.supports(Feature::fp16_autocast))) return {};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/recipe_status.h"
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
@@ -78,7 +79,8 @@ std::string larger_batch_advice(const RuleInput& input) {
 // Here and for compiling, a recipe's settings have been measured, and do not show in the notes.
 std::string fusing_advice(const RuleInput& input) {
   const auto optimizer = last_note<OptimizerNote>(input.rank);
-  if (!optimizer || !optimizer->fused.is_false() || input.info.settings.contains("fused_optimizer")) return "";
+  if (!optimizer || !optimizer->fused.is_false() || recipe_settles(input.info, input.rank, "fused_optimizer"))
+    return "";
   const bool is_adam = optimizer->class_name == "Adam" || optimizer->class_name == "AdamW";
   if (!is_adam || !input.backend.supports(Feature::fused_adam)) return "";
   if (const auto option = input.option(TrainingOption::fused_optimizer))
@@ -87,7 +89,7 @@ std::string fusing_advice(const RuleInput& input) {
 }
 
 std::string compiling_advice(const RuleInput& input) {
-  if (!input.model || !input.model->compiled.is_false() || input.info.settings.contains("compile")) return "";
+  if (!input.model || !input.model->compiled.is_false() || recipe_settles(input.info, input.rank, "compile")) return "";
   if (!input.backend.supports(Feature::cuda_graphs)) return "";
   constexpr std::string_view kMode = R"("reduce-overhead")";
   const auto option = input.option(TrainingOption::compile_mode);

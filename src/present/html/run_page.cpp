@@ -2,6 +2,7 @@
 
 #include "analysis/breakdown.h"
 #include "analysis/compare_setup.h"
+#include "analysis/recipe_status.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -172,9 +173,13 @@ Html setup_section(const Run& run) {
                  {"Python", rank.python_version},
                  {"PyTorch", rank.torch_version},
                  {"Dropped events", rank.dropped_events ? format_count(rank.dropped_events) : ""}};
-  facts.insert(facts.end(), info.settings.begin(), info.settings.end());
+  std::vector<std::string> remarks = info.missing;
+  for (const SettingStatus& status : recipe_status(info, rank)) {
+    facts.emplace_back(status.name, status.value_text());
+    if (status.fell_short()) remarks.push_back(status.sentence());
+  }
   facts.insert(facts.end(), info.environment.begin(), info.environment.end());
-  return section("Set-up", card(fact_list(facts)) + notices(info.missing));
+  return section("Set-up", card(fact_list(facts)) + notices(remarks));
 }
 
 }  // namespace

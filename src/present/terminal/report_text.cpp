@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "analysis/breakdown.h"
+#include "analysis/recipe_status.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -38,6 +39,9 @@ class ReportPage {
     }
     if (const auto ops = ops_profile(run_.main())) text_ += '\n' + ops_text(*ops, terminal_);
     findings();
+    for (const SettingStatus& status : recipe_status(run_.info, run_.main())) {
+      if (status.fell_short()) paragraph("  Note: ", status.sentence());
+    }
     for (const std::string& sentence : run_.info.missing) paragraph("  Note: ", sentence);
     return std::move(text_);
   }
@@ -115,7 +119,9 @@ class ReportPage {
       if (!points.empty() && logged.size() < 12)
         logged.push_back(clip(printable(name), 30) + " " + format_number(points.back().value));
     }
-    for (const auto& [name, value] : run_.info.settings) settings.push_back(printable(name + "=" + value));
+    for (const SettingStatus& status : recipe_status(run_.info, rank)) {
+      settings.push_back(printable(status.name + "=" + status.value_text()));
+    }
     if (!logged.empty()) row("Logged", logged);
     if (!settings.empty()) row("Recipe", settings);
   }

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "tune/plain_code.h"
 
 namespace torchpulse {
 namespace tune {
@@ -137,7 +136,7 @@ std::string tune_text(const tune::Result& result, const std::string& use, const 
   for (const std::string& note : result.notes) text += tune::paragraph(note, terminal);
   if (result.recipe.settings.empty()) return text;
   text += "\nUse it with no edit:\n  " + terminal.paint(Ink::cyan, printable(use)) + "\n\nOr without torchpulse:\n";
-  for (const std::string& line : tune::plain_code(result.recipe, result.baseline.facts)) {
+  for (const std::string& line : result.code()) {
     text += "  " + printable(line) + '\n';
   }
   return text;

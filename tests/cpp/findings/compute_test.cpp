@@ -117,6 +117,15 @@ TEST(FullPrecision, NamesEachFrameworksOption) {
   EXPECT_THAT(float32("cuda").framework("accelerate").first().advice, HasSubstr("mixed_precision=\"bf16\""));
 }
 
+TEST(FullPrecision, IsNotSilencedByASettingThatWasLeftOut) {
+  Scenario s = float32("cuda");
+  s.run.info.settings["precision"] = "fp16";
+  s.note("setting", {{"name", "precision"}, {"value", "fp16"}, {"used", 0.0}, {"reason", "it has gradient hooks"}});
+  EXPECT_THAT(s.problems(), ElementsAre("full-precision"));
+  s.note("setting", {{"name", "precision"}, {"value", "fp16"}, {"used", 1.0}});
+  EXPECT_THAT(s.problems(), IsEmpty());
+}
+
 TEST(FullPrecision, FitsTheCard) {
   Scenario s = float32("cuda");
   s.rank().device.capability = "7.5";

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "tune/plain_code.h"
+#include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -71,6 +72,30 @@ TEST(PlainCode, NamesTheFrameworksOwnOptions) {
       ElementsAre(R"(trainer = Trainer(..., precision="bf16-mixed"))", "loader = DataLoader(..., num_workers=4)"));
   EXPECT_THAT(plain_code(recipe, {.device = {.type = "mps"}}),
               testing::Contains(R"(with torch.autocast("mps", torch.bfloat16):)"));
+}
+
+TEST(PlainCode, EveryValueOfEverySettingPrintsCodeUnderEveryFramework) {
+  for (const SettingSpec& spec : setting_specs()) {
+    ASSERT_NE(spec.print, nullptr) << spec.name;
+    std::vector<Value> values(spec.values.words.begin(), spec.values.words.end());
+    if (values.empty()) values.push_back(spec.values.highest > 0 ? Value(spec.values.highest) : Value(true));
+    for (const char* framework : {"", "accelerate", "lightning", "trainer"}) {
+      std::set<std::vector<std::string>> printed;
+      for (const Value& value : values) {
+        const auto lines = plain_code({.settings = {{spec.name, value}}}, {.framework = framework});
+        EXPECT_THAT(lines, testing::Contains(testing::Not(testing::StartsWith("#")))) << spec.name << ' ' << framework;
+        printed.insert(lines);
+      }
+      EXPECT_EQ(printed.size(), values.size()) << spec.name << ' ' << framework;
+    }
+  }
+}
+
+TEST(PlainCode, SaysWhereTheRecipeSteppedAside) {
+  const Recipe recipe{.settings = {{"num_workers", int64_t{4}}}};
+  const SettingStatus status{"num_workers", "4", SettingState::partly, "in the loader of Val, it has a cursor"};
+  EXPECT_THAT(plain_code(recipe, {}, {status}),
+              ElementsAre("loader = DataLoader(..., num_workers=4)", testing::HasSubstr("it has a cursor")));
 }
 
 }  // namespace

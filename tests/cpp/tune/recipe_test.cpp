@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "tune/failure.h"
+#include "tune/result.h"
+#include "tune/secret_mask.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -62,6 +64,18 @@ TEST(Recipe, SetsTheScriptsOwnBatchFlag) {
   EXPECT_FALSE(plugin_json(recipe).contains("batch_size"));
   recipe.batch_flag = "data.batch";
   EXPECT_THAT(with_batch_flag(recipe, {"t.py"}), ElementsAre("t.py", "data.batch=64"));
+}
+
+TEST(Secrets, StayOutOfTheResultAndOfFailures) {
+  const std::vector<std::string> command = {"t.py", "--token", "first-secret", "--url=https://me:second@host/x"};
+  const std::string document = dump_json(result_json({}, command, "recipe.json"));
+  EXPECT_THAT(document, testing::Not(testing::AnyOf(HasSubstr("first-secret"), HasSubstr("second"))));
+
+  Measurement run{.detail = "ValueError: 'first-secret' was refused for me:second", .warnings = {"api_key=third"}};
+  SecretMask(command).apply(run);
+  EXPECT_THAT(run.detail, testing::StartsWith("ValueError: '***' was refused for "));
+  EXPECT_THAT(run.detail, testing::Not(HasSubstr("second")));
+  EXPECT_THAT(run.warnings, ElementsAre("api_key=***"));
 }
 
 TEST(Failure, IsNamedByItsLastException) {

@@ -38,6 +38,19 @@ TEST(Search, ASmallSureGainRidesWithALargeOne) {
   EXPECT_EQ(settings_text(script.tune().recipe.settings), "fused_optimizer, precision=bf16");
 }
 
+TEST(Search, ASettingThatSteppedAsideIsNotInTheRecipe) {
+  SimulatedScript script{.speedups = {{"precision=bf16", 5}, {"compile=default", 2}}};
+  script.facts.can_fuse = true;
+  script.twist = [](const Settings& settings, const Plan&, Measurement& run) {
+    for (const char* name : {"compile", "fused_optimizer"}) {
+      if (settings.contains(name)) run.statuses.push_back({name, "", SettingState::left_out, "it has a hook"});
+    }
+  };
+  const Result result = script.tune();
+  EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16");
+  EXPECT_THAT(result.trials, testing::Contains(testing::Field(&Trial::detail, "left out: it has a hook")));
+}
+
 TEST(Search, NoiseSeldomWinsAndIntervalsHoldTheTruth) {
   int false_wins = 0, covered = 0, found = 0;
   for (unsigned seed = 0; seed < 200; ++seed) {

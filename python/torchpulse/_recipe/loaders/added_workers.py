@@ -1,0 +1,253 @@
+"""Gives workers to a loader that has none, without changing what it yields.
+
+The script gets PyTorch's single-process iterator, which asks the sampler for each index when it is due. Workers read
+ahead on a forecast. A worker's batch is served only if the forecast was right, reading it changed no state, and the
+script has changed none since the workers started. Otherwise the batch is read here, as it would have been anyway.
+"""
+
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
+
+from torchpulse._guest import guard
+from torchpulse._recipe import status
+from torchpulse._recipe.loaders import fetching, fingerprint, forecast
+from torchpulse._recipe.loaders.fetching import Source
+from torchpulse._recipe.loaders.persistence import Baseline
+from torchpulse._recipe.loaders.pool import Pool, Reply
+from torchpulse._recipe.loaders.snapshot import Snapshot
+from torchpulse._recorder import describe
+
+# Opening a file on first use disturbs the workers once, and a cursor in every batch.
+_MOST_DISTURBANCES = 3
+_BATCHES_TO_FORGIVE = 200
+
+
+class AddedCount(int):
+    """A loader's `num_workers` while the recipe provides them. A loader that is copied from it has none of its own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (0,)
+
+
+class AddedWorkers:
+    """What lasts from one pass over a loader to the next."""
+
+    def __init__(self, loader: Any, settings: dict[str, Any]) -> None:
+        self._loader = weakref.ref(loader)
+        self._name = type(loader.dataset).__name__
+        self._own_pinning = loader.pin_memory
+        self._disturbances = 0
+        self.settings = settings
+        self.gave_up = False
+        self.kept: tuple[Pool, Baseline] | None = None
+        self.reader: weakref.ref[_Pass] | None = None  # the pass that the kept workers are busy with
+        obstacle = fetching.plain_obstacle(loader) or forecast.obstacle(loader._index_sampler, loader.dataset)
+        if obstacle:
+            self.give_up(obstacle)
+            return
+        vars(loader).update(
+            num_workers=AddedCount(settings["num_workers"]),
+            prefetch_factor=settings.get("prefetch_factor", 2),
+            persistent_workers=settings.get("persistent_workers", False),
+        )
+        if "pin_memory" in settings:
+            loader.pin_memory = settings["pin_memory"] and torch.cuda.is_available()
+
+    def iterator(self, loader: Any) -> Any:
+        return _Iterator(loader, self)
+
+    def decline(self, names: Any, reason: str) -> None:
+        status.declined(names, f"in the loader of {self._name}, {reason}")
+
+    def give_up(self, reason: str) -> None:
+        self.gave_up = True
+        self.kept = None
+        self.decline(self.settings, reason)
+        if (loader := self._loader()) is not None:
+            own = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False}
+            vars(loader).update(own, pin_memory=self._own_pinning)
+            describe.loader_again(loader)
+
+    def disturb(self, reason: str) -> None:
+        self.kept = None
+        self._disturbances += 1
+        if self._disturbances >= _MOST_DISTURBANCES:
+            self.give_up(reason)
+
+    def forgive(self) -> None:
+        self._disturbances = 0
+
+
+class _Iterator(_SingleProcessDataLoaderIter):  # type: ignore[misc]
+    # The base class refuses a loader that says it has workers.
+    _num_workers = property(lambda self: 0, lambda self, count: None)
+
+    def __init__(self, loader: Any, workers: AddedWorkers) -> None:
+        # Through C, since Python 3.11 goes past the probe's hook when one Python function calls another.
+        functools.partial(super().__init__, loader)()
+        self._added = workers
+        self._dataset_fetcher = _Pass(loader, workers, self._pin_memory)
+
+    def _reset(self, loader: Any, *args: Any, **kwargs: Any) -> None:
+        super()._reset(loader, *args, **kwargs)
+        self._dataset_fetcher = _Pass(loader, self._added, self._pin_memory)
+
+    def _next_index(self) -> Any:
+        return self._dataset_fetcher.next_index(self._index_sampler, self._sampler_iter)
+
+
+class _Pass:
+    def __init__(self, loader: Any, workers: AddedWorkers, pin: bool) -> None:
+        self._loader = loader  # kept alive, so that the run can describe it again
+        self._source = Source(loader)
+        self._workers = workers
+        self._pin = pin
+        self._process = os.getpid()
+        self._forecast: forecast.Forecast | None = None
+        self._pool: Pool | None = None
+        self._drawn = 0
+        self._served = 0  # by the present pool
+
+    def next_index(self, sampler: Any, indices: Iterator[Any]) -> Any:
+        self._drawn += 1
+        try:
+            if self._drawn == 1 and not self._workers.gave_up:
+                self._forecast = forecast.Forecast(sampler, indices)
+                return self._forecast.first
+            index = next(indices)
+        except StopIteration:
+            if self._pool is not None:
+                self._workers.forgive()
+            self._pool = self._forecast = None
+            raise
+        if self._forecast is not None and not self._workers.gave_up and not self._forecast.confirm(index):
+            self._workers.give_up("the sampler's indices depend on what happens during the pass")
+        return index
+
+    def fetch(self, index: Any) -> Any:
+        if self._workers.gave_up or self._forecast is None or os.getpid() != self._process:
+            self._pool = self._forecast = None
+            return self._source.fetch(index)
+        if self._pool is not None:
+            self._check_script()
+        elif self._drawn == 1:
+            self._resume_kept_workers(index)
+        if self._pool is not None:
+            reply = self._ask()
+            if reply.problem is None:
+                return reply.batch
+        return self._source.fetch(index) if self._workers.gave_up else self._hand_over(index)
+
+    def is_reading(self) -> bool:
+        return self._pool is not None
+
+    def _check_script(self) -> None:
+        assert self._pool is not None
+        patrol = self._pool.snapshot.everything
+        with guard.muted():
+            near = patrol.near_change()
+            far = None if near else patrol.far_change()
+        if near or far:
+            self._drop_workers(f"{near or far} changes during a pass, which workers would not see", bool(far))
+
+    def _drop_workers(self, reason: str, lasting: bool) -> None:
+        self._pool = None
+        if lasting:
+            self._workers.give_up(reason)
+        else:
+            self._workers.disturb(reason)
+
+    def _ask(self, indices: Any = None) -> Reply:
+        """The next batch, after the workers have been set to `indices` if those are given."""
+        assert self._pool is not None
+        try:
+            if indices is not None:
+                self._pool.begin(indices)
+            reply = self._pool.receive()
+        except Exception as error:
+            guard.raise_if_the_scripts(error)
+            reply = Reply(problem=f"the workers failed with {status.error_text(error)}", lasting=True)
+        if reply.problem is not None:
+            self._drop_workers(reply.problem, reply.lasting)
+            return reply
+        self._served += 1
+        if self._served == _BATCHES_TO_FORGIVE:
+            self._workers.forgive()
+        return reply
+
+    def _begin(self, first: list[Any]) -> None:
+        assert self._pool is not None and self._forecast is not None
+        try:
+            self._pool.begin(itertools.chain(first, self._forecast.upcoming()))
+        except Exception as error:
+            guard.raise_if_the_scripts(error)
+            self._drop_workers(f"the workers failed with {status.error_text(error)}", True)
+
+    def _resume_kept_workers(self, index: Any) -> None:
+        workers = self._workers
+        reader = workers.reader and workers.reader()
+        kept, workers.kept = workers.kept, None
+        if kept is None or (reader and reader.is_reading()) or not kept[1].holds(self._source):
+            return
+        workers.kept = kept
+        workers.reader = weakref.ref(self)
+        self._pool = kept[0]
+        self._begin([index])
+
+    def _hand_over(self, index: Any) -> Any:
+        """Reads a batch here, which lets the dataset set itself up. Workers take over once that changes nothing."""
+        with guard.muted():
+            snapshot = self._source.snapshot()
+        positions = fetching.file_positions()
+        batch = self._source.fetch(index)
+        if snapshot.hazard or fingerprint.of(index) is None:
+            self._workers.give_up(snapshot.hazard or "the sampler's indices cannot be sent to a worker")
+            return batch
+        with guard.muted():
+            changed = snapshot.own.any_change()
+            if changed is None and fetching.file_positions() != positions:
+                changed = "the position in an open file"
+            if changed is None and snapshot.everything.any_change():
+                snapshot = self._source.snapshot()
+        if changed or snapshot.hazard:
+            self._workers.disturb(snapshot.hazard or f"{changed} changes as samples are read")
+            return batch
+        reply = self._start_workers(index, snapshot)
+        return batch if reply.problem else reply.batch
+
+    def _start_workers(self, index: Any, snapshot: Snapshot) -> Reply:
+        settings = self._workers.settings
+        self._served = 0
+        self._pool = Pool(
+            self._source, snapshot, settings["num_workers"], settings.get("prefetch_factor", 2), self._pin
+        )
+        # By itself: nothing is read ahead until a worker has shown that reading a batch again does no harm.
+        reply = self._ask([index])
+        if reply.problem is None:
+            self._begin([])
+        if self._pool is None:
+            return reply
+        status.used("num_workers", "prefetch_factor")
+        if self._pin == settings.get("pin_memory"):
+            status.used("pin_memory")
+        if settings.get("persistent_workers"):
+            self._keep_workers(self._pool, index)
+        else:
+            status.used("persistent_workers")
+        return reply
+
+    def _keep_workers(self, pool: Pool, index: Any) -> None:
+        baseline = Baseline(self._source, pool.snapshot, index)
+        if baseline.obstacle:
+            self._workers.decline(["persistent_workers"], baseline.obstacle)
+            return
+        self._workers.kept = (pool, baseline)
+        self._workers.reader = weakref.ref(self)
+        status.used("persistent_workers")

@@ -1,0 +1,125 @@
+"""Reads a loader's batches in ways that show whether another process can read them just as well."""
+
+import contextlib
+import fcntl
+import multiprocessing
+import os
+import random
+import stat
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+from torchpulse._guest import main_guard, patch
+from torchpulse._recipe.loaders import fingerprint, generators
+from torchpulse._recipe.loaders.snapshot import Snapshot
+
+ITERABLE = "each worker would get its own copy of the IterableDataset, and could repeat samples"
+UNGUARDED = 'each worker would run the script again; put the training under `if __name__ == "__main__":`'
+_TIMEOUT_S = 120
+
+
+class Source:
+    """What makes a loader's batches from its indices."""
+
+    def __init__(self, loader: Any) -> None:
+        self.dataset = loader.dataset
+        self.collate_fn = loader.collate_fn
+        self.is_batched = loader.batch_sampler is not None
+
+    def fetch(self, index: Any) -> Any:
+        return _MapDatasetFetcher(self.dataset, self.is_batched, self.collate_fn, False).fetch(index)
+
+    def snapshot(self, **more_roots: Any) -> Snapshot:
+        environment = vars(os.environ).get("_data")
+        return Snapshot(
+            {"dataset": self.dataset, "collate_fn": self.collate_fn, "os.environ": environment} | more_roots
+        )
+
+    def enter_worker(self) -> None:
+        """The script's code finds its own dataset in get_worker_info(), and not ours."""
+        object.__setattr__(get_worker_info(), "dataset", self.dataset)
+
+    def fixed_batch(self, index: Any, snapshot: Snapshot) -> int | None:
+        """The fingerprint of a batch with all chance taken out of it, or None if it has none."""
+        with _without_chance(list(snapshot.generators.values())):
+            try:
+                return fingerprint.of(self.fetch(index))
+            except Exception:
+                return None
+
+    def hidden_state(self, index: Any, snapshot: Snapshot) -> str | None:
+        """State that no snapshot reaches, such as a C library's generator, makes two readings of a batch differ."""
+        first = self.fixed_batch(index, snapshot)
+        if first is None:
+            return "a batch cannot be made in a worker, or not be sent from there"
+        # One more sample, so that a cycle does not come round with each batch.
+        with _without_chance(list(snapshot.generators.values())), contextlib.suppress(Exception):
+            if self.is_batched:
+                self.dataset[index[0]]
+        if self.fixed_batch(index, snapshot) != first:
+            return "its samples depend on state or a random generator that workers would repeat"
+        return None
+
+
+class OwnLoader(DataLoader):  # type: ignore[misc]
+    """A loader of torchpulse's, whose dataset does one task in a worker for each item of `tasks`."""
+
+    def __init__(self, performer: Any, tasks: Any, workers: int, **options: Any) -> None:
+        # With a generator of its own it draws nothing from the script's random stream.
+        options |= {"collate_fn": _unchanged, "generator": torch.Generator(), "timeout": _TIMEOUT_S}
+        super().__init__(performer, batch_size=None, sampler=tasks, num_workers=workers, **options)
+
+    def check_worker_number_rationality(self) -> None:
+        """PyTorch warns of more workers than cores, but this number was measured."""
+
+
+def _unchanged(reply: Any) -> Any:
+    return reply
+
+
+def forks() -> bool:
+    return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
+
+
+def plain_obstacle(loader: Any) -> str | None:
+    """Why workers cannot be added, whatever the dataset holds."""
+    if isinstance(loader.dataset, IterableDataset):
+        return ITERABLE
+    return UNGUARDED if not forks() and main_guard.is_missing() else None
+
+
+def file_positions() -> dict[int, int]:
+    """Of the files that are open for reading, by any code. A forked worker shares these with its parent."""
+    positions = {}
+    for descriptor in open_descriptors():
+        with contextlib.suppress(OSError):
+            is_readable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+            if descriptor > 2 and is_readable and stat.S_ISREG(os.fstat(descriptor).st_mode):
+                positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return positions
+
+
+def open_descriptors() -> list[int]:
+    try:
+        return [int(name) for name in os.listdir("/dev/fd")]
+    except OSError:
+        return list(range(1024))
+
+
+@contextlib.contextmanager
+def _without_chance(known: Sequence[Any]) -> Iterator[None]:
+    patches = patch.Patches()
+    with generators.preserved(known):
+        for generator in known:
+            generators.seed(generator, 0)
+        # A generator that is made for one sample, as by numpy.random.default_rng(), is safe in any process.
+        for owner, name in ((random, "_urandom"), (os, "urandom")):
+            patches.set(owner, name, random.Random(0).randbytes)
+        try:
+            yield
+        finally:
+            patches.undo()
