@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "check/judge.h"
 #include "launch/reply.h"
 
@@ -22,6 +23,17 @@ Json problem_json(const Problem& problem) {
           {"detail", problem.detail},
           {"advice", problem.advice},
           {"arrives_in", text_or_null(problem.arrives_in)}};
+}
+
+// Details and notes quote the script's errors.
+CheckResult with_secrets_hidden(CheckResult result) {
+  for (Problem& problem : result.problems) {
+    const std::string line = problem.location ? problem.location->text : "";
+    problem.detail = text_without_secrets(problem.detail, line);
+    if (problem.location) problem.location->text = code_without_secrets(line);
+  }
+  for (std::string& note : result.notes) note = text_without_secrets(note);
+  return result;
 }
 
 }  // namespace
@@ -48,14 +60,14 @@ CheckResult check_for_mps(const CheckOptions& options) {
   };
   const Trace trace = trace_script(options, kMacPlugin, environment);
   const KernelTable kernels = KernelTable::of_installation(text_at(*trace.first("torch"), "torchgen"));
-  if (!may_choose_cuda_or_cpu(trace)) return judge_for_mps(trace, nullptr, kernels);
+  if (!may_choose_cuda_or_cpu(trace)) return with_secrets_hidden(judge_for_mps(trace, nullptr, kernels));
   environment["TORCHPULSE_CHECK_ASSUME_CUDA"] = "1";
   const Trace with_cuda = trace_script(options, kMacPlugin, environment);
-  return judge_for_mps(trace, &with_cuda, kernels);
+  return with_secrets_hidden(judge_for_mps(trace, &with_cuda, kernels));
 }
 
 CheckResult check_against_cpu(const CheckOptions& options) {
-  return judge_layers(trace_script(options, "torchpulse._check.against_cpu", {}));
+  return with_secrets_hidden(judge_layers(trace_script(options, "torchpulse._check.against_cpu", {})));
 }
 
 Json check_json(const CheckResult& result) {

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/secrets.h"
 #include "base/units.h"
 #include "cli/verbs.h"
 #include "record/run_info.h"
@@ -76,7 +77,9 @@ int attach_verb(Arguments& arguments) {
   ParentMessages parent;
   const auto start = isatty(STDIN_FILENO) ? std::nullopt : parent.next(true);
   if (!start) throw Error("attach is started by torchpulse.record(); to record a script, use `torchpulse run`");
-  RunInfo info = describe_run(start->value("name", ""), start->value("command", std::vector<std::string>()));
+  const auto command = start->value("command", std::vector<std::string>());
+  remember_secrets(command);
+  RunInfo info = describe_run(start->value("name", ""), command);
   info.gpu_timing = environment_variable("TORCHPULSE_GPU_TIMING").value_or("auto");
   const fs::path folder = fs::absolute(out.empty() ? new_run_folder(info.name) : fs::path(out));
   Session session(folder, std::move(info));

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/outputs.h"
 #include "cli/verbs.h"
 #include "present/html/html.h"
 #include "present/terminal/screens.h"
@@ -17,6 +18,7 @@ int bench_verb(Arguments& arguments) {
   arguments.parse();
 
   // A page that cannot be written is better found before minutes of work than after.
+  refuse_to_replace_other_file(html, OutputKind::page);
   std::optional<AtomicFile> page;
   if (!html.empty()) page.emplace(html);
   const auto result = bench::measure_machine(quick, [](int part, int parts, const std::string& name) {

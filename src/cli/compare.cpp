@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/json.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
-#include "present/export/export.h"
 #include "present/html/html.h"
 #include "present/terminal/compare_text.h"
 #include "store/catalog.h"
@@ -26,14 +26,12 @@ int compare_verb(Arguments& arguments) {
                    "Exit with 1 if B takes over this much more time");
   arguments.parse();
 
-  const fs::path path_a = resolve_run(name_a), path_b = resolve_run(name_b);
-  const Run a = load_run(path_a), b = load_run(path_b);
+  refuse_to_replace_other_file(page_file, OutputKind::page);
+  const Run a = load_run(resolve_run(name_a));
+  const Run b = load_run(resolve_run(name_b));
   Comparison comparison = compare_runs(a, analyze(a), b, analyze(b));
   if (percent) comparison.gate = check_gate(comparison, *percent);
-  if (!page_file.empty()) {
-    for (const fs::path& source : {path_a, path_b}) refuse_to_replace_run(page_file, source);
-    write_file(page_file, compare_page(a, b, comparison));
-  }
+  if (!page_file.empty()) write_file(page_file, compare_page(a, b, comparison));
   fmt::print("{}", json ? dump_json(comparison_json(comparison)) + "\n"
                         : compare_text(comparison, Terminal::of(STDOUT_FILENO)));
   return comparison.gate && comparison.gate->failed ? 1 : 0;

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
 #include "present/terminal/screens.h"
 #include "sensors/apple/apple.h"
@@ -19,6 +20,7 @@ int doctor_verb(Arguments& arguments) {
   arguments.parse();
 
   if (!snapshot.empty()) {
+    refuse_to_replace_other_file(snapshot, OutputKind::snapshot);
     write_file(snapshot, take_snapshot());
     fmt::print(stderr, "Wrote {}\n", printable(snapshot));
   }

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
 #include "store/catalog.h"
 #include "store/reader.h"
@@ -19,13 +20,13 @@ int export_verb(Arguments& arguments) {
   arguments.require("--out");
   arguments.parse();
 
-  const fs::path source = resolve_run(name);
-  const Run run = load_run(source);
-  refuse_to_replace_run(out, source);
+  const Run run = load_run(resolve_run(name));
   std::string hint;
   if (format == "csv") {
+    refuse_to_replace_other_file(out, OutputKind::csv);
     export_csv(run, out);
   } else if (format == "perfetto") {
+    refuse_to_replace_other_file(out, OutputKind::perfetto);
     export_perfetto(run, out);
     hint = "; open it at https://ui.perfetto.dev";
   } else {

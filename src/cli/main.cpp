@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "cli/verbs.h"
 
@@ -71,7 +72,9 @@ int dispatch(const std::vector<std::string>& words) {
 int main(int count, char** words) {
   using namespace torchpulse;
   try {
-    const int status = dispatch({words + 1, words + count});
+    const std::vector<std::string> command(words + 1, words + count);
+    remember_secrets(command);
+    const int status = dispatch(command);
     if (std::fflush(stdout) != 0) throw Error(fmt::format("cannot write the output: {}", std::strerror(errno)));
     return status;
   } catch (const Arguments::HelpShown&) {

@@ -4,8 +4,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
-#include "present/export/export.h"
 #include "present/html/html.h"
 #include "present/terminal/report_text.h"
 #include "store/catalog.h"
@@ -34,9 +34,7 @@ int report_verb(Arguments& arguments) {
   std::vector<fs::path> folders;
   for (const std::string& name : names) folders.push_back(resolve_run(name));
 
-  for (const fs::path& folder : folders) {
-    if (!html.empty()) refuse_to_replace_run(html, folder);
-  }
+  refuse_to_replace_other_file(html, OutputKind::page);
   const fs::path tuned = folders[0] / "tune.json";
   std::error_code ignored;
   if (!html.empty() && !json && fs::exists(tuned, ignored) && run_files(folders[0]).empty()) {

@@ -6,9 +6,11 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/file_guard.h"
+#include "cli/outputs.h"
 #include "cli/verbs.h"
 #include "launch/python.h"
 #include "present/html/html.h"
@@ -190,7 +192,9 @@ void write_tune_result(const TuneRequest& request, tune::Result result, const Js
   result.recipe.speedup = result.total_gain().factor;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
-  Json json = tune::result_json(result, request.words, recipe_file);
+  Json json = json_without_secrets(tune::result_json(result, without_secrets(request.words), recipe_file));
+  // A path is to be used as it stands, whatever it looks like.
+  json["recipe"] = recipe_file.string();
   json["protection"] = protection;
   write_file(folder / "tune.json", dump_json(json) + '\n');
 
@@ -210,6 +214,11 @@ int tune_verb(Arguments& arguments) {
   if (!request.resolve.empty()) return resolve_recipe(request);
   const std::vector<std::string> command = user_command(request.words);
   const tune::SearchOptions options{.skipped = skipped_settings(request)};
+  refuse_to_replace_other_file(request.html, OutputKind::page);
+  if (!request.out.empty()) {
+    for (const char* name : {"recipe.json", "tune.json"})
+      refuse_to_replace_other_file(fs::path(request.out) / name, OutputKind::tune_document);
+  }
   FileGuard guard;
   const fs::path folder = make_tune_folder(request);
   // Better to find a bad path now than after the search.

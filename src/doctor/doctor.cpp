@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/secrets.h"
 #include "doctor/checks.h"
 #include "launch/python.h"
 #include "launch/reply.h"
@@ -114,6 +115,8 @@ Checkup examine(const Ask& ask, const Reading& sensors) {
   const bool computes = usable && checkup.checks.back().grade == Grade::pass;
   append(checkup.checks, check_sensors(sensors));
   if (computes) checkup.checks.push_back(check_training(ask, checkup.device_type));
+  // Details quote errors, and a checkup is made to be pasted into a bug report.
+  for (Check& check : checkup.checks) check.detail = text_without_secrets(check.detail);
   return checkup;
 }
 

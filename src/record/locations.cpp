@@ -1,9 +1,8 @@
 #include "record/locations.h"
 
-#include <regex.h>
-
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -13,30 +12,32 @@ namespace {
 constexpr int kLinesAround = 2;
 constexpr size_t kMaxLineBytes = 240, kMaxFilesKept = 16;
 
-// A run is made to be shared, and scripts do hold keys.
-bool may_hold_secret(const std::string& line) {
-  static const regex_t pattern = [] {
-    regex_t compiled;
-    regcomp(
-        &compiled,
-        "(key|token|secret|passw(or)?d|credential)[\"']?]?[ ]*[=:,(][ ]*[\"'][^\"' ]{12,}|[\"'][A-Za-z0-9_-]{32,}[\"']|"
-        "://[^ /]*:[^ /]*@",
-        REG_EXTENDED | REG_ICASE | REG_NOSUB);
-    return compiled;
-  }();
-  return regexec(&pattern, line.c_str(), 0, nullptr, 0) == 0;
+// A secret's name may stand some lines above it.
+constexpr int kLinesOfStatement = 4;
+constexpr size_t kMaxScannedBytes = 4096;
+
+// The lines from `first` to `last`, which count from 1.
+std::vector<std::string> shareable_lines(const std::vector<std::string>& lines, int first, int last) {
+  const int first_scanned = std::max(1, first - kLinesOfStatement);
+  std::string code;
+  for (int line = first_scanned; line <= last; ++line) code += lines[line - 1].substr(0, kMaxScannedBytes) + '\n';
+  const std::vector<std::string> cleaned = split(code_without_secrets(code), '\n');
+  std::vector<std::string> shareable;
+  for (int line = first; line <= last; ++line) {
+    const std::string& original = lines[line - 1];
+    const bool is_clean = cleaned.at(line - first_scanned) == original.substr(0, kMaxScannedBytes);
+    std::string text = is_clean ? original.substr(0, kMaxLineBytes) : "# (left out: it may hold a secret)";
+    if (text.ends_with('\r')) text.pop_back();
+    shareable.push_back(std::move(text));
+  }
+  return shareable;
 }
 
 Location with_context(Location place, const std::vector<std::string>& lines) {
   const auto count = static_cast<int>(lines.size());
   if (place.line < 1 || place.line > count) return place;
   place.context_line = std::max(1, place.line - kLinesAround);
-  place.context.clear();
-  for (int line = place.context_line; line <= std::min(count, place.line + kLinesAround); ++line) {
-    std::string text = lines[line - 1].substr(0, kMaxLineBytes);
-    if (text.ends_with('\r')) text.pop_back();
-    place.context.push_back(may_hold_secret(text) ? "# (left out: it may hold a secret)" : text);
-  }
+  place.context = shareable_lines(lines, place.context_line, std::min(count, place.line + kLinesAround));
   return place;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/process.h"
+#include "record/note_secrets.h"
 #include "store/documents.h"
 
 namespace torchpulse {
@@ -56,7 +57,7 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
       StallNote note{.seconds = static_cast<double>(event.b) / 1e9, .stack = std::string(text)};
       note.time_ns = event.time_ns;
       if (definitions_.sites.contains(event.site)) note.location = definitions_.sites[event.site];
-      return store_note(stored_note(std::move(note)));
+      return store_note(without_secrets(stored_note(std::move(note))));
     }
     case Type::kernel:
       if (kernels_.size() < kMaxKernels && event.a >= origin_ns_ && event.a <= latest_ns) kernels_.push_back(event);
@@ -71,7 +72,7 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
 void ProcessLog::read_note(const wire::Event& event, std::string_view text) {
   Note note;
   try {
-    note = from_document<Note>(text);
+    note = without_secrets(from_document<Note>(text));
   } catch (const std::exception&) {
     ++unreadable_;
     return;

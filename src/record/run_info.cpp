@@ -2,12 +2,9 @@
 
 #include <sys/utsname.h>
 
-#include <algorithm>
-#include <cctype>
-
 #include "base/clock.h"
 #include "base/process.h"
-#include "base/text.h"
+#include "base/secrets.h"
 
 namespace torchpulse {
 namespace {
@@ -29,43 +26,7 @@ constexpr const char* kSpeedVariables[] = {"CUDA_VISIBLE_DEVICES",
                                            "TORCH_COMPILE_DISABLE",
                                            "TORCHDYNAMO_DISABLE"};
 
-bool names_secret(std::string_view word) {
-  const std::string name = lower_case(word);
-  const auto ends = {"token", "key", "secret", "password", "passwd", "credentials"};
-  return std::any_of(ends.begin(), ends.end(), [&name](const char* end) { return name.ends_with(end); });
-}
-
-// One word may be a whole shell line, as after `bash -c`.
-void hide_secrets(std::string& text, bool& hide_next) {
-  for (size_t start = 0; start < text.size();) {
-    size_t end = std::min(text.find(' ', start), text.size());
-    const std::string word = text.substr(start, end - start);
-    const size_t equals = word.find('='), scheme = word.find("://"), at = word.find('@', scheme);
-    size_t from = word.size(), to = word.size();
-    if (hide_next && !word.starts_with("--")) {
-      from = 0;
-    } else if (equals != std::string::npos && names_secret(word.substr(0, equals))) {
-      from = equals + 1;
-    } else if (at != std::string::npos && word.find('/', scheme + 3) > at) {
-      from = scheme + 3;
-      to = at;
-    }
-    if (!word.empty()) hide_next = word.starts_with('-') && equals == std::string::npos && names_secret(word);
-    if (from < to) {
-      text.replace(start + from, to - from, "***");
-      end = end + 3 - (to - from);
-    }
-    start = end + 1;
-  }
-}
-
 }  // namespace
-
-std::vector<std::string> without_secrets(std::vector<std::string> words) {
-  bool hide_next = false;
-  for (std::string& word : words) hide_secrets(word, hide_next);
-  return words;
-}
 
 std::string run_name(const std::vector<std::string>& command) {
   for (size_t i = 0; i < command.size(); ++i) {

@@ -7,9 +7,6 @@ namespace torchpulse {
 // A new run of `command` on this machine, with nothing that may be a secret.
 RunInfo describe_run(const std::string& name, const std::vector<std::string>& command);
 
-// The value of an option such as --token or api_key=, and the password in a URL, become "***".
-std::vector<std::string> without_secrets(std::vector<std::string> words);
-
 // What a command is called in a folder's name: its script or module, or else its program.
 std::string run_name(const std::vector<std::string>& command);
 

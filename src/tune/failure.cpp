@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 
 namespace torchpulse::tune {
@@ -25,7 +26,7 @@ std::string cause_of_failure(std::string_view output) {
     if (traceback != output.npos && indented && line[0] != ' ') break;
     indented = line[0] == ' ';
   }
-  return clip(printable(cause), 300);
+  return clip(printable(text_without_secrets(cause, output)), 300);
 }
 
 }  // namespace torchpulse::tune

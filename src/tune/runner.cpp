@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/secrets.h"
 #include "base/units.h"
 #include "launch/obstacle.h"
 #include "launch/sandbox.h"
@@ -225,6 +226,7 @@ Measurement run_script(const std::vector<std::string>& command, const Protection
   mask.apply(measurement);
   mask.apply(log);
   measurement.process_s = seconds_since(start);
+  remove_secrets_from_file(log);
   return measurement;
 }
 

@@ -1,8 +1,12 @@
+#include "base/secrets.h"
+
 #include <gtest/gtest.h>
 
 #include "base/text.h"
 #include "record/locations.h"
+#include "record/note_secrets.h"
 #include "record/run_info.h"
+#include "store/notes.h"
 
 namespace torchpulse {
 namespace {
@@ -31,6 +35,23 @@ TEST(Secrets, LeaveTheSourceLines) {
   EXPECT_EQ(place.file, "train.py");
   EXPECT_EQ(place.context,
             (std::vector<std::string>{"# (left out: it may hold a secret)", "loss = batch['input_token'] * key"}));
+}
+
+TEST(Secrets, LeaveASourceLineWhoseNameStandsAboveIt) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "train.py", "PASSWORD = (\n  'made up'\n)\nloss.backward()\n");
+  EXPECT_EQ(Locations(folder.path()).complete({.file = "train.py", .line = 4}).context,
+            (std::vector<std::string>{"# (left out: it may hold a secret)", ")", "loss.backward()"}));
+}
+
+TEST(Secrets, LeaveEveryTextOfANote) {
+  const ExceptionNote error{.type = "ValueError",
+                            .message = "hunter22 was refused",
+                            .traceback = "  File \"a.py\", line 1, in f\n    connect(password='hunter22')\n"};
+  const auto cleaned = note_as<ExceptionNote>(without_secrets(stored_note(error)));
+  EXPECT_EQ(cleaned->message, "*** was refused");
+  EXPECT_EQ(cleaned->traceback, "  File \"a.py\", line 1, in f\n    connect(password='***')\n");
+  EXPECT_EQ(cleaned->type, "ValueError");
 }
 
 TEST(RunName, IsTheScriptOrModule) {
