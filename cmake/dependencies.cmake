@@ -47,3 +47,8 @@ find_package(Threads REQUIRED)
 add_library(torchpulse_headers INTERFACE)
 target_compile_definitions(torchpulse_headers INTERFACE FMT_HEADER_ONLY=1)
 target_link_libraries(torchpulse_headers INTERFACE torchpulse::fmt torchpulse::json torchpulse::protozero)
+if(TORCHPULSE_PRECOMPILE)
+  # None of the project's own, so that a file which lacks one of those still fails to compile.
+  target_precompile_headers(torchpulse_headers INTERFACE <algorithm> <filesystem> <functional> <map> <set> <thread>
+                            <variant> <fmt/format.h> <nlohmann/json.hpp>)
+endif()

@@ -96,7 +96,7 @@ def record(out: str | PathLike[str] | None = None, *, show: bool = True) -> Run:
 
 def load_ipython_extension(ipython: Any) -> None:
     """`%load_ext torchpulse` defines the cell magic `%%torchpulse`. So does importing torchpulse in IPython."""
-    from torchpulse._api.notebook import register_magic
+    from torchpulse._api.magic import register_magic
 
     register_magic(ipython)
 

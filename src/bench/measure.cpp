@@ -40,9 +40,9 @@ bool ran_out_of_memory(const std::string& error) {
 
 double teraflops(int size, double seconds) { return 2.0 * size * size * size / seconds / 1e12; }
 
-class Session {
+class BenchRun {
  public:
-  explicit Session(const Bench& bench)
+  explicit BenchRun(const Bench& bench)
       : bench_(bench), pace_(bench.quick ? kQuickPace : kFullPace), start_ns_(bench.clock_ns()) {}
 
   BenchResult run() {
@@ -218,6 +218,6 @@ class Session {
 
 }  // namespace
 
-BenchResult measure(const Bench& bench) { return Session(bench).run(); }
+BenchResult measure(const Bench& bench) { return BenchRun(bench).run(); }
 
 }  // namespace torchpulse::bench

@@ -25,14 +25,15 @@ Json problem_json(const Problem& problem) {
           {"arrives_in", text_or_null(problem.arrives_in)}};
 }
 
-// Details and notes quote the script's errors.
-CheckResult with_secrets_hidden(CheckResult result) {
+// Details and notes quote the script's errors, whose tracebacks may show a quoted value to be a secret.
+CheckResult with_secrets_hidden(CheckResult result, const Trace& trace) {
+  std::string frames;
+  for (const Json* error : trace.all("error")) frames += text_at(*error, "frames");
   for (Problem& problem : result.problems) {
-    const std::string line = problem.location ? problem.location->text : "";
-    problem.detail = text_without_secrets(problem.detail, line);
-    if (problem.location) problem.location->text = code_without_secrets(line);
+    problem.detail = text_without_secrets(problem.detail, frames);
+    if (problem.location) problem.location->text = code_without_secrets(problem.location->text);
   }
-  for (std::string& note : result.notes) note = text_without_secrets(note);
+  for (std::string& note : result.notes) note = text_without_secrets(note, frames);
   return result;
 }
 
@@ -60,14 +61,15 @@ CheckResult check_for_mps(const CheckOptions& options) {
   };
   const Trace trace = trace_script(options, kMacPlugin, environment);
   const KernelTable kernels = KernelTable::of_installation(text_at(*trace.first("torch"), "torchgen"));
-  if (!may_choose_cuda_or_cpu(trace)) return with_secrets_hidden(judge_for_mps(trace, nullptr, kernels));
+  if (!may_choose_cuda_or_cpu(trace)) return with_secrets_hidden(judge_for_mps(trace, nullptr, kernels), trace);
   environment["TORCHPULSE_CHECK_ASSUME_CUDA"] = "1";
   const Trace with_cuda = trace_script(options, kMacPlugin, environment);
-  return with_secrets_hidden(judge_for_mps(trace, &with_cuda, kernels));
+  return with_secrets_hidden(judge_for_mps(trace, &with_cuda, kernels), with_cuda);
 }
 
 CheckResult check_against_cpu(const CheckOptions& options) {
-  return with_secrets_hidden(judge_layers(trace_script(options, "torchpulse._check.against_cpu", {})));
+  const Trace trace = trace_script(options, "torchpulse._check.against_cpu", {});
+  return with_secrets_hidden(judge_layers(trace), trace);
 }
 
 Json check_json(const CheckResult& result) {

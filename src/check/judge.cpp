@@ -50,7 +50,7 @@ bool chooses_cuda_or_cpu(const Trace& trace, const Trace& with_cuda) {
 }
 
 Problem device_choice_problem(const Trace& trace, bool insists) {
-  // Scripts also ask in order to seed, print or pin memory.
+  // Of the lines that ask for CUDA, the one to name is the one that chooses the device.
   const auto likelihood = [](const Json* ask) {
     const std::string source = text_at(*ask, "source");
     const auto has = [&](const char* part) { return source.find(part) != source.npos; };

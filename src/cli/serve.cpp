@@ -68,7 +68,7 @@ int serve_verb(Arguments& arguments) {
   // Being stopped is how it ends, and there is nothing to save.
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
-  Listener listener = listen_on(address);
+  ServerSocket listener = listen_on(address);
   LatestMetrics metrics;
   fmt::print(stderr, "torchpulse: serving http://{}/metrics\n", listener.address);
   if (!listener.loopback) fmt::print(stderr, "torchpulse: anyone who can reach this address can read the metrics\n");

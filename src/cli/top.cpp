@@ -45,14 +45,14 @@ void watch(const std::function<const Scene&()>& next, int64_t interval_ns) {
   }
 }
 
-struct Mode {
+struct TopOutput {
   bool once = false, json = false;
   int64_t interval_ns = kSecond;
 
   bool full_screen() const { return !once && !json && Terminal::of(STDOUT_FILENO).interactive; }
 };
 
-void show_replay(const fs::path& file, const Mode& mode) {
+void show_replay(const fs::path& file, const TopOutput& mode) {
   Scene scene{.title = "replay of " + file.filename().string(), .replay = true};
   for (Reading& reading : replay_snapshot(file)) {
     scene.add(std::move(reading));
@@ -63,7 +63,7 @@ void show_replay(const fs::path& file, const Mode& mode) {
   if (mode.once) emit_json_line(scene);
 }
 
-void show_live(const Mode& mode) {
+void show_live(const TopOutput& mode) {
   LiveScene live(kEndedRunsLinger);
   if (mode.full_screen()) return watch([&live]() -> const Scene& { return live.update(); }, mode.interval_ns);
   if (!mode.json) return emit(table_view(live.settle()));
@@ -78,7 +78,7 @@ void show_live(const Mode& mode) {
 }  // namespace top
 
 int top_verb(Arguments& arguments) {
-  top::Mode mode;
+  top::TopOutput mode;
   std::string snapshot;
   std::optional<double> interval_s;
   arguments.flag("--once", mode.once, "Print one plain table and exit, as for a pipe");

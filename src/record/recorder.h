@@ -3,18 +3,10 @@
 #include <functional>
 
 #include "launch/launch.h"
+#include "store/progress.h"
 #include "store/run.h"
 
 namespace torchpulse {
-
-// The run as it stands, without reading the file.
-struct Progress {
-  int64_t elapsed_ns = 0;
-  int64_t steps = 0;                             // of the lowest rank
-  std::optional<double> step_ms, samples_per_s;  // of the last moments
-  std::optional<double> loss, gpu_busy;
-  std::optional<int64_t> memory_bytes;  // allocated on the GPU, or the process's
-};
 
 struct RecordOptions {
   Command command;  // from user_command(); what attaches the probe is added to its environment

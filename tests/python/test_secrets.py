@@ -33,9 +33,8 @@ def leaky(project):
 
 
 def test_a_run_and_all_that_is_made_from_it(leaky):
-    assert (
-        "pear-Q7z, plum-Q7z and lime-Q7z refused" in leaky.torchpulse("run", "--out", "run", *COMMAND, status=1).stderr
-    )
+    result = leaky.torchpulse("run", "--out", "run", *COMMAND, status=1)
+    assert "pear-Q7z, plum-Q7z and lime-Q7z refused" in result.stderr
     leaky.torchpulse("report", "run", "--html", "run.html")
     leaky.write("report.json", json.dumps(leaky.report("run")))
     for form in ("csv", "perfetto", "tensorboard"):

@@ -5,14 +5,15 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from torchpulse._check import facts
+from torchpulse._check import trace_log
+from torchpulse._guest import patch
 
 # A script that never calls backward has shown its models by then.
 _MOST_CALLS = 64
 
 
 def start() -> None:
-    facts.report_uncaught_errors()
+    trace_log.report_uncaught_errors()
 
 
 class _FirstStep:
@@ -22,7 +23,7 @@ class _FirstStep:
         self.depth = 0
         self.replaying = False
 
-    def call(self, real: Any, module: Any, args: tuple, kwargs: dict) -> Any:
+    def call(self, real: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         import torch
 
         from torchpulse._check import replay
@@ -32,7 +33,7 @@ class _FirstStep:
         if self.depth == 0 and next(module.parameters(), None) is not None and not torch.utils.data.get_worker_info():
             # A call in training replaces one from a sanity check before it.
             if id(module) not in self.calls or torch.is_grad_enabled():
-                self.calls[id(module)] = (module, replay.copy_to((args, kwargs), "cpu"), facts.here())
+                self.calls[id(module)] = (module, replay.copy_to((args, kwargs), "cpu"), trace_log.here())
             self.count += 1
         self.depth += 1
         try:
@@ -49,24 +50,20 @@ class _FirstStep:
         if self.calls and not self.replaying:
             self.replaying = True
             replay.compare_all(list(self.calls.values()))
-            facts.stop()
+            trace_log.stop()
 
 
 def attach(torch: ModuleType) -> None:
-    facts.write("torch", version=str(torch.__version__))
+    trace_log.write("torch", version=str(torch.__version__))
     step = _FirstStep()
-    call = torch.nn.Module._call_impl
 
-    def finishing_first(backward: Any) -> Any:
-        def wrapper(*args: Any, **kwargs: Any) -> None:
-            step.finish()
-            backward(*args, **kwargs)
-
-        return wrapper
+    def finishing_first(backward: Any, /, *args: Any, **kwargs: Any) -> None:
+        step.finish()
+        backward(*args, **kwargs)
 
     # A global hook cannot see keyword arguments.
-    torch.nn.Module._call_impl = lambda module, /, *args, **kwargs: step.call(call, module, args, kwargs)
+    patch.permanent.wrap(torch.nn.Module, "_call_impl", step.call)
     for owner in (torch.Tensor, torch.autograd):
-        owner.backward = finishing_first(owner.backward)
+        patch.permanent.wrap(owner, "backward", finishing_first)
     atexit.register(step.finish)
-    facts.write("attached")
+    trace_log.write("attached")

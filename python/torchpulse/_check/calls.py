@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
-from torchpulse._check import copies, facts, mixing, operators, placement
+from torchpulse._check import copies, mixing, operators, placement, trace_log
 
 _ATTRIBUTES_ON_GPU = {"device": placement.GPU, "is_mps": True, "is_cpu": False}
 _NAMES_ONLY = {"device", "_parse_to", "__set__", "__delete__"}
@@ -29,7 +29,7 @@ def device_type(device: Any) -> str:
 
 def names_gpu(kind: str, call: str) -> bool:
     if kind == "cuda":
-        facts.once("cuda", facts.here(), call=call, effect="places")
+        trace_log.once("cuda", trace_log.here(), call=call, effect="places")
     return kind in ("cuda", "mps")
 
 
@@ -82,7 +82,7 @@ def _place(func: Callable, name: str, kind: str, args: tuple, kwargs: dict, non_
         source = None  # it has no values to copy yet, and is marked where it is
     crosses = source is not None and placement.on_gpu(source) != to_gpu
     if kind == "mps" or (kind == "cpu" and not crosses and name != "cpu"):
-        facts.once(kind, facts.here())
+        trace_log.once(kind, trace_log.here())
     with placement.requested(to_gpu):
         result = (torch.Tensor.cpu if name == "cuda" else func)(*args, **kwargs)
         if crosses and placement.memory_key(result) == placement.memory_key(source):
@@ -163,7 +163,7 @@ def handle(func: Callable, args: tuple, kwargs: dict) -> Any:
     outputs = placement.tensors_in(result)
     # Only where it first appears: everything computed from it is float64 too.
     if any(map(_is_double_on_gpu, outputs)) and not any(map(_is_double_on_gpu, inputs)):
-        facts.once("float64", facts.here(), call=name)
+        trace_log.once("float64", trace_log.here(), call=name)
     operators.remember_lines(outputs or inputs[:1])
     return result
 

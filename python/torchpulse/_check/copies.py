@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from torchpulse._check import facts, placement
+from torchpulse._check import placement, trace_log
 
 
 @dataclass
 class _Copy:
     host_memory: StorageWeakRef
     to_gpu: bool
-    place: facts.Place
+    place: trace_log.Place
 
 
 _in_flight: dict[int, _Copy] = {}
@@ -26,13 +26,13 @@ def copied(host: torch.Tensor, to_gpu: bool, non_blocking: bool) -> None:
         wait()
     elif storage is not None:
         with _lock:
-            _in_flight[storage._cdata] = _Copy(StorageWeakRef(storage), to_gpu, facts.here())
+            _in_flight[storage._cdata] = _Copy(StorageWeakRef(storage), to_gpu, trace_log.here())
 
 
 def touched(tensor: torch.Tensor, writes: bool) -> None:
     copy = _in_flight.get(placement.memory_key(tensor)) if _in_flight else None
     if copy and (writes or not copy.to_gpu):
-        facts.once("non_blocking", copy.place, hazard="overwritten" if copy.to_gpu else "read")
+        trace_log.once("non_blocking", copy.place, hazard="overwritten" if copy.to_gpu else "read")
 
 
 def notice_freed() -> None:
@@ -41,7 +41,7 @@ def notice_freed() -> None:
             if copy.host_memory.expired():
                 del _in_flight[key]
                 if copy.to_gpu:
-                    facts.once("non_blocking", copy.place, hazard="freed")
+                    trace_log.once("non_blocking", copy.place, hazard="freed")
 
 
 def wait(*_args: object, **_kwargs: object) -> None:

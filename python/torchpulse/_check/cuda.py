@@ -1,7 +1,6 @@
 """Reports the user's calls of torch.cuda, and lets the script carry on past those that raise on a Mac.
 Libraries get the real functions, which find no CUDA device, unless the script has already sent them to one."""
 
-import functools
 import os
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
@@ -9,9 +8,9 @@ from typing import Any
 
 import torch
 
-from torchpulse._check import calls, copies, facts, placement
+from torchpulse._check import calls, copies, placement, trace_log
 from torchpulse._check.mac import MEMORY_BYTES, Inert, constant, replace_class
-from torchpulse._guest.imports import after_import
+from torchpulse._guest import patch
 
 _CARD = SimpleNamespace(name="GPU", major=8, minor=0, total_memory=MEMORY_BYTES, multi_processor_count=10)
 _RAISING = {
@@ -35,26 +34,23 @@ _TENSOR_TYPES = ["Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", 
 
 
 def _report(call: str, effect: str) -> None:
-    facts.once("cuda", facts.here(), call=call, effect=effect)
+    trace_log.once("cuda", trace_log.here(), call=call, effect=effect)
 
 
 def _intercept(owner: ModuleType, name: str, effect: str, stand_in: Callable | None = None) -> None:
-    real = getattr(owner, name)
-
-    @functools.wraps(real)
-    def intercepted(*args: Any, **kwargs: Any) -> Any:
-        if facts.called_by_user():
+    def intercepted(real: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        if trace_log.called_by_user():
             _report(f"{owner.__name__}.{name}", effect)
-        elif effect != "raises" or not facts.has_said("cuda", "places"):
+        elif effect != "raises" or not trace_log.has_said("cuda", "places"):
             return real(*args, **kwargs)
         return (stand_in or real)(*args, **kwargs)
 
-    setattr(owner, name, intercepted)
+    patch.permanent.wrap(owner, name, intercepted)
 
 
 def _intercept_class(name: str) -> None:
     def create(real: type, *args: Any, **kwargs: Any) -> Any:
-        if not facts.called_by_user():
+        if not trace_log.called_by_user():
             return real(*args, **kwargs)
         _report(f"torch.cuda.{name}", "raises")
         return Inert()
@@ -67,35 +63,32 @@ def _intercept_tensor_type(name: str) -> None:
         _report(f"torch.cuda.{name}", "places")
         return getattr(torch, name)(*args).to(placement.GPU)
 
-    setattr(torch.cuda, name, type(name, (), {"__new__": create, "__module__": "torch.cuda"}))
+    patch.permanent.set(torch.cuda, name, type(name, (), {"__new__": create, "__module__": "torch.cuda"}))
 
 
 def _intercept_default_tensor_type() -> None:
-    def set_default_tensor_type(kind: Any) -> None:
+    def set_default_tensor_type(real: Callable, kind: Any) -> None:
         name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
         if ".cuda." in name:
             _report("torch.set_default_tensor_type", "places")
             torch.set_default_device(placement.GPU)
         real(name.replace(".cuda.", "."))
 
-    real, torch.set_default_tensor_type = torch.set_default_tensor_type, set_default_tensor_type
+    patch.permanent.wrap(torch, "set_default_tensor_type", set_default_tensor_type)
 
 
 def _watch_mixed_precision() -> None:
     """Each of these classes ends by switching itself off, so what the user asked for is read from the arguments."""
 
     def watch(owner: Any, call: str, device_key: str | None, enabled_at: int) -> None:
-        real = owner.__init__
-
-        @functools.wraps(real)
-        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        def init(real: Callable, self: Any, /, *args: Any, **kwargs: Any) -> None:
             device = "cuda" if device_key is None else args[0] if args else kwargs.get(device_key, "cuda")
             enabled = args[enabled_at] if len(args) > enabled_at else kwargs.get("enabled", True)
-            if enabled and type(self) is owner and calls.device_type(device) == "cuda" and facts.called_by_user():
+            if enabled and type(self) is owner and calls.device_type(device) == "cuda" and trace_log.called_by_user():
                 _report(call, "silent")
             real(self, *args, **kwargs)
 
-        owner.__init__ = init
+        patch.permanent.wrap(owner, "__init__", init)
 
     watch(torch.autocast, 'torch.autocast("cuda")', "device_type", 2)
     watch(torch.cuda.amp.autocast, "torch.cuda.amp.autocast", None, 0)
@@ -105,10 +98,7 @@ def _watch_mixed_precision() -> None:
 
 
 def _swap_argument(owner: Any, name: str, key: str, position: int, old: str, new: str) -> None:
-    real = getattr(owner, name)
-
-    @functools.wraps(real)
-    def swapped(*args: Any, **kwargs: Any) -> Any:
+    def swapped(real: Callable, /, *args: Any, **kwargs: Any) -> Any:
         if (args[position] if len(args) > position else kwargs.get(key)) == old:
             _report(f'{key}="{old}"', "raises")
             if key in kwargs:
@@ -118,7 +108,7 @@ def _swap_argument(owner: Any, name: str, key: str, position: int, old: str, new
             kwargs.pop("device_id", None)
         return real(*args, **kwargs)
 
-    setattr(owner, name, swapped)
+    patch.permanent.wrap(owner, name, swapped)
 
 
 def _watch_lightning(module: ModuleType) -> None:
@@ -143,8 +133,8 @@ def stand_in() -> None:
         _intercept_tensor_type(f"{name}Tensor")
     _intercept_default_tensor_type()
     _watch_mixed_precision()
-    torch.Tensor.record_stream = lambda *_args: _report("Tensor.record_stream", "raises")
+    patch.permanent.set(torch.Tensor, "record_stream", lambda *_args: _report("Tensor.record_stream", "raises"))
     if torch.distributed.is_available():
         _swap_argument(torch.distributed, "init_process_group", "backend", 0, "nccl", "gloo")
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        after_import(package, _watch_lightning)
+        patch.permanent.when_imported(package, _watch_lightning)

@@ -1,7 +1,6 @@
 """Makes PyTorch answer as it does on a Mac with Apple Silicon, so scripts and libraries take their paths for one."""
 
 import contextlib
-import functools
 import multiprocessing
 import platform
 import threading
@@ -12,8 +11,8 @@ import torch
 from torch.utils import checkpoint
 from torch.utils._device import DeviceContext, _device_constructors
 
-from torchpulse._check import calls, copies, facts, operators, placement
-from torchpulse._guest import main_guard
+from torchpulse._check import calls, copies, operators, placement, trace_log
+from torchpulse._guest import main_guard, patch
 
 MEMORY_BYTES = 16 << 30
 # Some releases crash when they pop a mode that nothing else refers to.
@@ -35,30 +34,30 @@ def constant(value: object) -> Callable:
     return lambda *_args, **_kwargs: value
 
 
-def _named_like(real: Any, replacement: Any) -> Any:
-    """torch._dynamo looks these functions up by their names and `__wrapped__` as it loads."""
-    if isinstance(real, type):
-        return replacement
-    return functools.wraps(real)(lambda *args, **kwargs: replacement(*args, **kwargs))
-
-
-def _replace(owner: object, **replacements: object) -> None:
+def _replace(owner: object, **replacements: Callable) -> None:
     """What this release lacks stays missing, as it would be on the Mac."""
     for name, replacement in replacements.items():
-        if hasattr(owner, name):
-            setattr(owner, name, _named_like(getattr(owner, name), replacement))
+        if isinstance(getattr(owner, name, None), type):
+            patch.permanent.set(owner, name, replacement)
+        elif hasattr(owner, name):
+            # A wrapper keeps the name and `__wrapped__`, by which torch._dynamo looks these functions up as it loads.
+            patch.permanent.wrap(owner, name, _ignoring_original(replacement))
+
+
+def _ignoring_original(replacement: Callable) -> Callable:
+    return lambda _original, /, *args, **kwargs: replacement(*args, **kwargs)
 
 
 def _is_available() -> bool:
-    if facts.called_by_user():
-        facts.once("asked_for_mps")
+    if trace_log.called_by_user():
+        trace_log.once("asked_for_mps")
     return True
 
 
 def _answer_as_a_mac() -> None:
     yes, nothing, some_memory = constant(True), constant(None), constant(MEMORY_BYTES // 16)
     mps = constant(torch.device("mps"))
-    shared = {
+    shared: dict[str, Callable] = {
         "is_available": _is_available,
         "device_count": constant(1),
         "synchronize": copies.wait,
@@ -98,7 +97,7 @@ def replace_class(owner: object, name: str, create: Callable) -> None:
             return create(real, *args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
 
     stand_in = LikeReal(name, (real,), {"__module__": real.__module__})
-    setattr(owner, name, stand_in)
+    patch.permanent.set(owner, name, stand_in)
 
 
 def _accept_gpu_objects() -> None:
@@ -137,52 +136,49 @@ def _accept_a_default_device() -> None:
             return calls.handle(func, args, {**kwargs, "device": context.device})
         return func(*args, **kwargs)
 
-    def init(context: Any, device: Any) -> None:
+    def init(real_init: Callable, context: Any, device: Any) -> None:
         on_gpu = calls.names_gpu(calls.device_type(device), '"cuda" as the default device')
         real_init(context, placement.GPU if on_gpu else device)
 
-    real_init, DeviceContext.__init__ = DeviceContext.__init__, init
-    DeviceContext.__torch_function__ = construct
+    patch.permanent.wrap(DeviceContext, "__init__", init)
+    patch.permanent.set(DeviceContext, "__torch_function__", construct)
 
 
 def _group_by_pretended_device() -> None:
     """Optimizers and gradient clipping choose their operators by the devices of these groups."""
-    real = torch._C._group_tensors_by_device_and_dtype
 
-    def group(*args: Any) -> dict:
+    def group(real: Callable, *args: Any) -> dict:
         return {(lists[0][0].device, dtype): (lists, order) for (_, dtype), (lists, order) in real(*args).items()}
 
-    torch._C._group_tensors_by_device_and_dtype = group
+    patch.permanent.wrap(torch._C, "_group_tensors_by_device_and_dtype", group)
 
 
 def _accept_recomputation() -> None:
     """It compares devices, and would see the real one in the forward pass and the pretended one in the backward."""
     checks = checkpoint._allowed_determinism_checks_to_fns
-    checks["default"] = checks["none"]
+    patch.permanent.set(checkpoint, "_allowed_determinism_checks_to_fns", {**checks, "default": checks["none"]})
 
 
 def _watch_loaders() -> None:
-    iterate = torch.utils.data.DataLoader.__iter__
-
-    def without_pinning(loader: Any) -> Any:
+    def without_pinning(iterate: Callable, loader: Any) -> Any:
         loader.pin_memory = False
         may_ask_to_fork = loader.multiprocessing_context or multiprocessing.get_start_method(allow_none=True) == "fork"
         if loader.num_workers > 0 and not may_ask_to_fork and main_guard.is_missing():
-            facts.once("unguarded_workers", facts.here())
+            trace_log.once("unguarded_workers", trace_log.here())
         return iterate(loader)
 
-    torch.utils.data.DataLoader.__iter__ = without_pinning
+    patch.permanent.wrap(torch.utils.data.DataLoader, "__iter__", without_pinning)
 
 
 def _never_compile() -> None:
     """Compiled code would hide its operators."""
 
-    def compile(model: Any = None, **options: Any) -> Any:
+    def compile(real: Callable, /, model: Any = None, **options: Any) -> Any:
         if not options.get("disable"):
-            facts.once("compile", facts.here(), backend=str(options.get("backend", "inductor")))
+            trace_log.once("compile", trace_log.here(), backend=str(options.get("backend", "inductor")))
         return real(model, **{**options, "disable": True})
 
-    real, torch.compile = torch.compile, compile
+    patch.permanent.wrap(torch, "compile", compile)
 
 
 class _Engine:
@@ -200,13 +196,11 @@ class _Engine:
 
 
 def _enter_modes_in_new_threads() -> None:
-    bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-
-    def with_modes(thread: threading.Thread) -> None:
+    def with_modes(bootstrap: Callable, thread: threading.Thread) -> None:
         with calls.Calls(), operators.Operators():
             bootstrap(thread)
 
-    threading.Thread._bootstrap_inner = with_modes  # type: ignore[attr-defined]
+    patch.permanent.wrap(threading.Thread, "_bootstrap_inner", with_modes)
 
 
 def pretend() -> None:
@@ -218,7 +212,9 @@ def pretend() -> None:
     _accept_recomputation()
     _watch_loaders()
     _never_compile()
-    torch.autograd.Variable._execution_engine = _Engine(torch.autograd.Variable._execution_engine)
+    patch.permanent.set(
+        torch.autograd.Variable, "_execution_engine", _Engine(torch.autograd.Variable._execution_engine)
+    )
     for mode in _MAIN_THREAD_MODES:
         mode.__enter__()
     _enter_modes_in_new_threads()

@@ -5,7 +5,7 @@ from types import FrameType
 
 import torch
 
-from torchpulse._check import facts, placement
+from torchpulse._check import placement, trace_log
 from torchpulse._guest.user_code import is_user_file
 
 # Many other calls take lengths, indices or sizes from the CPU.
@@ -49,6 +49,6 @@ def examine(name: str, inputs: list[torch.Tensor], kwargs: dict) -> None:
     """For a call with at least one input on the GPU."""
     if name in ("numpy", "__array__"):
         if not kwargs.get("force"):
-            facts.once("mismatch", facts.here(), call="numpy")
+            trace_log.once("mismatch", trace_log.here(), call="numpy")
     elif _left_behind(name.strip("_"), inputs) and _comes_from_the_model():
-        facts.once("mismatch", facts.here(), call=name.strip("_"))
+        trace_log.once("mismatch", trace_log.here(), call=name.strip("_"))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchpulse._check import copies, facts, placement, shortcut
+from torchpulse._check import copies, placement, shortcut, trace_log
 
 _LINE = "torchpulse.line"
 _MOST_VARIANTS = 64
@@ -30,7 +30,7 @@ def remember_lines(outputs: list[torch.Tensor]) -> None:
     while nodes:
         node = nodes.pop()
         if node is not None and _LINE not in node.metadata:
-            node.metadata[_LINE] = place = place or facts.here()
+            node.metadata[_LINE] = place = place or trace_log.here()
             nodes += [following for following, _ in node.next_functions]
 
 
@@ -65,7 +65,7 @@ def _is_made_of_others(op: Any) -> bool:
 
 def _report(op: Any, arguments: dict[str, Any], result: Any, on_gpu: bool) -> None:
     node = torch._C._current_autograd_node()
-    place = (node is not None and node.metadata.get(_LINE)) or facts.here()
+    place = (node is not None and node.metadata.get(_LINE)) or trace_log.here()
     key = (op, place, on_gpu)
     if key in variants and (not on_gpu or len(variants[key]) >= _MOST_VARIANTS):
         return
@@ -76,7 +76,7 @@ def _report(op: Any, arguments: dict[str, Any], result: Any, on_gpu: bool) -> No
         seen.add(variant)
         portable = _has_kernel(op, "MPS", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
         context = {"call": placement.request.call, "on_gpu": on_gpu, "backward": node is not None}
-        facts.write("op", place, op=op.name(), portable=portable, arguments=described, **context)
+        trace_log.write("op", place, op=op.name(), portable=portable, arguments=described, **context)
 
 
 def _run(op: Any, args: tuple, kwargs: dict) -> Any:

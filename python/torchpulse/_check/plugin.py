@@ -4,16 +4,16 @@ import os
 from importlib.util import find_spec
 from types import ModuleType
 
-from torchpulse._check import facts
+from torchpulse._check import trace_log
 
 
 def start() -> None:
-    facts.report_uncaught_errors()
+    trace_log.report_uncaught_errors()
 
 
 def attach(torch: ModuleType) -> None:
     generator = find_spec("torchgen")
-    facts.write(
+    trace_log.write(
         "torch",
         version=str(torch.__version__),
         torchgen=os.path.dirname(generator.origin) if generator and generator.origin else None,
@@ -25,4 +25,4 @@ def attach(torch: ModuleType) -> None:
     mac.pretend()
     cuda.stand_in()
     steps.stop_when_nothing_is_new()
-    facts.write("attached")
+    trace_log.write("attached")

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
-from torchpulse._check import facts
+from torchpulse._check import trace_log
 from torchpulse._guest.user_code import is_user_file
 
 _DROPOUT_RATES = ("dropout", "attention_dropout", "dropout_p", "dropout_prob", "drop_prob", "attn_drop")
@@ -81,10 +81,10 @@ class _OnCpu(TorchFunctionMode):
 
 
 class _Replay:
-    def __init__(self, model: torch.nn.Module, call_place: facts.Place) -> None:
+    def __init__(self, model: torch.nn.Module, call_place: trace_log.Place) -> None:
         self.model, self.call_place = model, call_place
         self.names = {module: name for name, module in model.named_modules()}
-        self.places: dict[torch.nn.Module, facts.Place] = {}
+        self.places: dict[torch.nn.Module, trace_log.Place] = {}
         self.from_gpu: dict[tuple, torch.Tensor] = {}
         self.random: set[torch.nn.Module] = set()
         self.on_cpu = False
@@ -94,7 +94,7 @@ class _Replay:
 
     def report(self, module: torch.nn.Module, what: str, **fields: Any) -> None:
         layer = {"model": type(self.model).__name__, "layer": self.names[module], "type": type(module).__name__}
-        facts.write("layer", self.places.get(module), **layer, what=what, random=module in self.random, **fields)
+        trace_log.write("layer", self.places.get(module), **layer, what=what, random=module in self.random, **fields)
 
     def cross(self, key: tuple, author: torch.nn.Module, what: str, value: torch.Tensor) -> torch.Tensor:
         if not self.on_cpu:
@@ -130,9 +130,9 @@ class _Replay:
         self.stack.append(module)
         return self.border((args, kwargs), module, caller, module)
 
-    def calling_line(self) -> facts.Place:
+    def calling_line(self) -> trace_log.Place:
         """The line of the innermost forward method that the user wrote, or else where the model was called."""
-        return facts.here() if any(map(_definition, self.stack)) else self.call_place
+        return trace_log.here() if any(map(_definition, self.stack)) else self.call_place
 
     def leave(self, module: torch.nn.Module, _args: tuple, output: Any) -> Any:
         self.stack.pop()
@@ -175,7 +175,7 @@ class _Replay:
                 handle.remove()
 
 
-def _definition(module: torch.nn.Module) -> facts.Place:
+def _definition(module: torch.nn.Module) -> trace_log.Place:
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code and is_user_file(code.co_filename) else None
 
@@ -197,7 +197,7 @@ def _switch_off_tf32() -> None:
 
 def compare_all(calls: list[tuple]) -> None:
     gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
-    facts.write("device", type=gpu)
+    trace_log.write("device", type=gpu)
     if gpu is None:
         return
     _switch_off_tf32()
@@ -210,4 +210,4 @@ def compare_all(calls: list[tuple]) -> None:
                 _Replay(model, place).run(gpu, inputs)
         except Exception as error:
             message = f"{type(error).__name__}: {error}"[:1000]
-            facts.write("replay_failed", place, model=type(model).__name__, message=message)
+            trace_log.write("replay_failed", place, model=type(model).__name__, message=message)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torchpulse._check import facts, placement
+from torchpulse._check import placement, trace_log
 
 _LARGE = 5e8  # multiplications
 # Other products may feed mathematics that needs the true values, as a factorisation does.
@@ -43,7 +43,7 @@ def run(op: Any, args: tuple, kwargs: dict) -> Any:
         return op(*args, **kwargs)
     if (name == "aten::addmm" and args[0].dim() > 1) or any(args[index].layout != torch.strided for index in sliced):
         return op(*args, **kwargs)
-    facts.once("shortcut")
+    trace_log.once("shortcut")
     count = len(args[sliced[0]])
     if (mask := kwargs.get("attn_mask")) is not None and mask.dim() == 4:
         kwargs = {**kwargs, "attn_mask": mask[:1]}

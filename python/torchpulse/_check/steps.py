@@ -8,7 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from torchpulse._check import copies, facts, operators
+from torchpulse._check import copies, operators, trace_log
 
 _QUIET_STEPS = 4
 # A loop that cannot be cut gets longer, in case it is short and more of the script follows.
@@ -44,7 +44,7 @@ class _Steps:
     def advance(self, evidence: str, weight: float) -> None:
         if torch.utils.data.get_worker_info() is not None:
             return
-        facts.write("step", evidence=evidence)
+        trace_log.write("step", evidence=evidence)
         copies.notice_freed()
         self.began = True
         if evidence != "forward":
@@ -55,11 +55,11 @@ class _Steps:
         self.known = len(operators.variants)
         is_long = evidence == "optimizer" and self.seconds > _LONG_SECONDS
         if self.was_cut and evidence == "optimizer" and (is_long or self.quiet >= 1):
-            facts.stop()
+            trace_log.stop()
         enough = _QUIET_STEPS if self.batches else _QUIET_STEPS_WITHOUT_LOADER
         if self.quiet >= enough or (is_long and not self.cutting):
             if self.cutting or not self.batches:
-                facts.stop()
+                trace_log.stop()
             self.cutting, self.quiet = True, 0
 
     def count_operator(self, seconds: float) -> None:
@@ -68,7 +68,7 @@ class _Steps:
             self.quiet_operators = self.quiet_operators + 1 if len(operators.variants) == self.known else 0
             self.known = len(operators.variants)
             if self.quiet_operators >= _QUIET_OPERATORS:
-                facts.stop()
+                trace_log.stop()
 
     def enter_module(self, module: torch.nn.Module, _args: tuple) -> None:
         if self.depth == 0 and next(module.parameters(), None) is not None:
@@ -90,7 +90,7 @@ class _Steps:
                 self.evaluating_until = time.monotonic() + _EVALUATION_SECONDS
             return True
         if not self.was_cut:
-            facts.write("cut")
+            trace_log.write("cut")
             sys.addaudithook(_stop_before_publishing)
         self.was_cut = True
         return False
@@ -108,7 +108,7 @@ class _Steps:
 def _stop_before_publishing(event: str, details: tuple) -> None:
     """After a cut the script may believe that its training is complete, and upload the model."""
     if event in _LEAVES_THE_MACHINE or (event == "socket.connect" and isinstance(details[1], tuple)):
-        facts.stop()
+        trace_log.stop()
 
 
 def stop_when_nothing_is_new() -> None:

@@ -82,7 +82,7 @@ Findings hooked_saves(const RuleInput& input) {
   if (!finding) return {};
   double saves = 0;
   input.each_steady_step([&](const Step& step, int64_t) { saves += step.phase_ns[Phase::checkpoint] > 0; });
-  // One save is no habit, however large it looms in a short run.
+  // The advice is an interval, and it takes two saves to measure one.
   if (saves < 2) return {};
   const double interval = static_cast<double>(input.step.count) / saves;
   const double each = lost * interval;

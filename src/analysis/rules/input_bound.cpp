@@ -20,7 +20,7 @@ constexpr double kSurelySlowBatch = 10 * kMillisecond;
 constexpr double kWarningShareOnCpu = 0.3;
 constexpr double kMostWorkers = 16, kEvaluationWorkers = 8;
 
-// A busy machine stretches a few steps a great deal, which lifts the mean of a cheap batch but not its median.
+// A small mean wait counts only if most steps have it, since other programs can stretch a few steps a great deal.
 bool batches_are_slow(const RuleInput& input, Phase phase, double wait) {
   if (wait < kCheapBatch) return false;
   if (wait >= kSurelySlowBatch || input.workers() > 0) return true;

@@ -11,7 +11,7 @@
 namespace torchpulse::rules {
 namespace {
 
-// The process's own size creeps up for many harmless reasons, so it takes more of it, or a variable to blame.
+// A process also grows for harmless reasons, so growth that no variable explains has higher thresholds.
 constexpr double kNoticeableGrowth = 16 * kMiB;
 constexpr double kWarningGrowth = 32 * kMiB;
 constexpr double kNoticeableUnexplainedGrowth = 64 * kMiB;

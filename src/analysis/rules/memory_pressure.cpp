@@ -62,7 +62,7 @@ std::optional<Finding> host_pressure(const RuleInput& input) {
   const bool swapping = swapped >= kHeavySwapping;
   if (tight < 3 && !swapping) return std::nullopt;
 
-  // A small run on a crowded machine is not at fault.
+  // The run's own settings are blamed only if it holds a large part of the memory.
   const bool large = static_cast<double>(own) >= kLargeShareOfHost * total;
   Finding finding{.severity = !large                      ? Severity::info
                               : swapping && critical >= 3 ? Severity::critical

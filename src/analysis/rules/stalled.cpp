@@ -86,7 +86,7 @@ std::optional<Finding> past_stall(const RuleInput& input, const std::vector<Stal
   std::optional<StallNote> longest;
   double length = 0;
   for (const StallNote& stall : stalls) {
-    // The first step may download or compile for minutes.
+    // A pause counts only between steps: set-up, which the first step includes, may take any time.
     if (stall.step < 1 || !stall.seconds || rank.steps.empty() || stall.time_ns > rank.steps.back().end_ns()) continue;
     double pause = *stall.seconds * kSecond;
     const auto next = std::partition_point(rank.steps.begin(), rank.steps.end(),

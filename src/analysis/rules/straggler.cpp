@@ -19,7 +19,7 @@ constexpr double kLeastLag = 1 * kMillisecond;
 constexpr size_t kMostStragglers = 3;
 
 // One rank's mean step, in each block of the steps that all ranks have.
-struct Pace {
+struct RankPace {
   const RuleInput* input = nullptr;
   std::array<ByPhase<double>, kBlocks> blocks{};
 
@@ -30,8 +30,8 @@ struct Pace {
   }
 };
 
-std::vector<Pace> common_paces(std::span<const RuleInput> ranks) {
-  std::vector<Pace> paces;
+std::vector<RankPace> common_paces(std::span<const RuleInput> ranks) {
+  std::vector<RankPace> paces;
   int64_t first = 0, end = std::numeric_limits<int64_t>::max();
   for (const RuleInput& input : ranks) {
     // A rank that died early must not hide a straggler among the others.
@@ -42,7 +42,7 @@ std::vector<Pace> common_paces(std::span<const RuleInput> ranks) {
   }
   const int64_t length = (end - first) / static_cast<int64_t>(kBlocks);
   if (paces.size() < 2 || length < 1) return {};
-  for (Pace& pace : paces) {
+  for (RankPace& pace : paces) {
     const Step* step = &pace.input->rank.steps[static_cast<size_t>(first - pace.input->rank.first_step)];
     for (auto& block : pace.blocks) {
       for (int64_t i = 0; i < length; ++i, ++step) {
@@ -56,9 +56,9 @@ std::vector<Pace> common_paces(std::span<const RuleInput> ranks) {
 
 // The lower median, so that of two ranks the quicker is the measure.
 template <typename Value>
-double typical(const std::vector<Pace>& paces, Value value) {
+double typical(const std::vector<RankPace>& paces, Value value) {
   std::vector<double> values;
-  for (const Pace& pace : paces) values.push_back(value(pace));
+  for (const RankPace& pace : paces) values.push_back(value(pace));
   const auto middle = values.begin() + static_cast<ptrdiff_t>((values.size() - 1) / 2);
   std::nth_element(values.begin(), middle, values.end());
   return *middle;
@@ -67,7 +67,7 @@ double typical(const std::vector<Pace>& paces, Value value) {
 // Sets of phases in which a rank cannot be waiting for the others, the surest first. A wait can hide in `forward`
 // only if the slow rank is slow before it, and in `backward` only if collectives are not timed. A GPU's collectives
 // do not block the host, which then meets their delay wherever it next waits for the GPU.
-std::vector<std::vector<Phase>> own_phases(const std::vector<Pace>& paces) {
+std::vector<std::vector<Phase>> own_phases(const std::vector<RankPace>& paces) {
   std::vector<std::vector<Phase>> sets = {
       {Phase::data, Phase::checkpoint, Phase::evaluation, Phase::optimizer, Phase::other}};
   const auto widen = [&sets](Phase phase) {
@@ -77,7 +77,7 @@ std::vector<std::vector<Phase>> own_phases(const std::vector<Pace>& paces) {
   };
   if (!paces.front().input->on_cpu()) return sets;
   widen(Phase::forward);
-  const auto waits = [](const Pace& pace) {
+  const auto waits = [](const RankPace& pace) {
     return pace.in(Phase::communication) >= kStragglingShare * pace.input->step.time;
   };
   if (std::any_of(paces.begin(), paces.end(), waits)) widen(Phase::backward);
@@ -99,9 +99,11 @@ const char* straggler_advice(Phase phase) {
   }
 }
 
-Finding describe_straggler(const std::vector<Pace>& paces, const Pace& slow, const std::vector<Phase>& phases,
+Finding describe_straggler(const std::vector<RankPace>& paces, const RankPace& slow, const std::vector<Phase>& phases,
                            double lag) {
-  const auto usual = [&](Phase phase) { return typical(paces, [phase](const Pace& pace) { return pace.in(phase); }); };
+  const auto usual = [&](Phase phase) {
+    return typical(paces, [phase](const RankPace& pace) { return pace.in(phase); });
+  };
   const Phase phase = *std::max_element(phases.begin(), phases.end(),
                                         [&](Phase a, Phase b) { return slow.in(a)-usual(a) < slow.in(b)-usual(b); });
   const RuleInput& input = *slow.input;
@@ -119,18 +121,18 @@ Finding describe_straggler(const std::vector<Pace>& paces, const Pace& slow, con
           .weight = 0.95 + share / 100};
 }
 
-Findings stragglers_in(const std::vector<Pace>& paces, const std::vector<Phase>& phases) {
-  const auto own_time = [&](const Pace& pace, size_t block) {
+Findings stragglers_in(const std::vector<RankPace>& paces, const std::vector<Phase>& phases) {
+  const auto own_time = [&](const RankPace& pace, size_t block) {
     double sum = 0;
     for (const Phase phase : phases) sum += pace.blocks[block][phase];
     return sum;
   };
   std::array<double, kBlocks> usual{};
   for (size_t block = 0; block < kBlocks; ++block)
-    usual[block] = typical(paces, [&](const Pace& pace) { return own_time(pace, block); });
+    usual[block] = typical(paces, [&](const RankPace& pace) { return own_time(pace, block); });
 
-  std::vector<std::pair<double, const Pace*>> slow;
-  for (const Pace& pace : paces) {
+  std::vector<std::pair<double, const RankPace*>> slow;
+  for (const RankPace& pace : paces) {
     std::array<double, kBlocks> lags{};
     for (size_t block = 0; block < kBlocks; ++block) lags[block] = own_time(pace, block) - usual[block];
     std::sort(lags.begin(), lags.end());
@@ -146,7 +148,7 @@ Findings stragglers_in(const std::vector<Pace>& paces, const std::vector<Phase>&
 }  // namespace
 
 Findings straggler(std::span<const RuleInput> ranks) {
-  const std::vector<Pace> paces = common_paces(ranks);
+  const std::vector<RankPace> paces = common_paces(ranks);
   if (paces.empty()) return {};
   for (const std::vector<Phase>& phases : own_phases(paces)) {
     if (Findings findings = stragglers_in(paces, phases); !findings.empty()) return findings;

@@ -10,7 +10,7 @@
 namespace torchpulse::rules {
 namespace {
 
-constexpr double kShortestStretch = 2.0 * kSecond;
+constexpr double kShortestGroup = 2.0 * kSecond;
 constexpr double kThrottledSlowdown = 1.15;
 constexpr double kLoweredClock = 0.95;
 constexpr double kFarBelowTopClock = 0.7;
@@ -33,34 +33,34 @@ constexpr std::array kBrakes = {
 };
 
 // The steps that began while a brake was applied, or while it was not.
-struct Stretch {
+struct StepGroup {
   double time = 0, steps = 0, busy = 0, clock = 0, clock_readings = 0;
 
-  bool telling() const { return time >= kShortestStretch && steps >= 3; }
+  bool telling() const { return time >= kShortestGroup && steps >= 3; }
   std::optional<double> mean_clock() const {
     return clock_readings > 0 ? std::optional(clock / clock_readings) : std::nullopt;
   }
 };
 
-std::array<Stretch, 2> split_by_brake(const RuleInput& input, const Brake& brake) {
-  std::array<Stretch, 2> stretches;
+std::array<StepGroup, 2> split_by_brake(const RuleInput& input, const Brake& brake) {
+  std::array<StepGroup, 2> groups;
   const auto samples = input.steady_sensors();
   auto sample = samples.begin();
   input.each_steady_step([&](const Step& step, int64_t) {
     while (sample != samples.end() && sample->time_ns < step.start_ns) ++sample;
     if (sample == samples.end()) return;
-    Stretch& stretch = stretches[brake.applied(*sample)];
+    StepGroup& group = groups[brake.applied(*sample)];
     // Pauses for other work would fall by chance on one side.
-    stretch.time += static_cast<double>(step.duration_ns() - step.phase_ns[Phase::checkpoint] -
-                                        step.phase_ns[Phase::evaluation] - step.restart_ns);
-    stretch.steps += 1;
-    stretch.busy += sample->gpu_busy.value_or(0);
+    group.time += static_cast<double>(step.duration_ns() - step.phase_ns[Phase::checkpoint] -
+                                      step.phase_ns[Phase::evaluation] - step.restart_ns);
+    group.steps += 1;
+    group.busy += sample->gpu_busy.value_or(0);
     if (input.on_gpu() && sample->gpu_clock_mhz) {
-      stretch.clock += *sample->gpu_clock_mhz;
-      stretch.clock_readings += 1;
+      group.clock += *sample->gpu_clock_mhz;
+      group.clock_readings += 1;
     }
   });
-  return stretches;
+  return groups;
 }
 
 std::optional<Finding> slowed_by(const RuleInput& input, const Brake& brake) {

@@ -56,7 +56,7 @@ Html notices(const std::vector<std::string>& sentences) {
   return result;
 }
 
-Html fact_list(const Facts& facts) {
+Html fact_list(const NamedTexts& facts) {
   Html items;
   for (const auto& [name, value] : facts) {
     if (!value.empty()) items += markup("<dt>{}</dt><dd>{}</dd>", name, value);

@@ -30,8 +30,8 @@ Html card(const Html& content, std::string_view style = "");
 Html notices(const std::vector<std::string>& sentences);
 
 // Names and values; a pair with an empty value is left out.
-using Facts = std::vector<std::pair<std::string, std::string>>;
-Html fact_list(const Facts& facts);
+using NamedTexts = std::vector<std::pair<std::string, std::string>>;
+Html fact_list(const NamedTexts& facts);
 
 // Numbered from `first`, with the line numbered `marked` picked out and the common indentation removed.
 Html source_lines(const std::vector<std::string>& lines, int first, int marked);

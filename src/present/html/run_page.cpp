@@ -165,14 +165,14 @@ Html ranks_section(const Run& run, const Report& report) {
 Html setup_section(const Run& run) {
   const RunInfo& info = run.info;
   const Rank& rank = run.main();
-  Facts facts = {{"Command", compare::short_command(info)},
-                 {"Device", run.ranks.empty() ? "" : fmt::format("{} ({})", device_name(run), rank.device.type)},
-                 {"CPU", info.cpu_name + (info.cpu_cores ? fmt::format(", {} cores", *info.cpu_cores) : "")},
-                 {"Host memory", info.host_memory_bytes ? format_bytes(info.host_memory_bytes) : ""},
-                 {"System", labelled(info.system, info.system_version)},
-                 {"Python", rank.python_version},
-                 {"PyTorch", rank.torch_version},
-                 {"Dropped events", rank.dropped_events ? format_count(rank.dropped_events) : ""}};
+  NamedTexts facts = {{"Command", compare::short_command(info)},
+                      {"Device", run.ranks.empty() ? "" : fmt::format("{} ({})", device_name(run), rank.device.type)},
+                      {"CPU", info.cpu_name + (info.cpu_cores ? fmt::format(", {} cores", *info.cpu_cores) : "")},
+                      {"Host memory", info.host_memory_bytes ? format_bytes(info.host_memory_bytes) : ""},
+                      {"System", labelled(info.system, info.system_version)},
+                      {"Python", rank.python_version},
+                      {"PyTorch", rank.torch_version},
+                      {"Dropped events", rank.dropped_events ? format_count(rank.dropped_events) : ""}};
   std::vector<std::string> remarks = info.missing;
   for (const SettingStatus& status : recipe_status(info, rank)) {
     facts.emplace_back(status.name, status.value_text());

@@ -27,7 +27,7 @@ std::pair<std::string, std::string> host_and_port(const std::string& address) {
   return {host.empty() ? "127.0.0.1" : host, port};
 }
 
-Listener described(Fd socket) {
+ServerSocket described(Fd socket) {
   sockaddr_storage bound{};
   socklen_t size = sizeof bound;
   auto* address = reinterpret_cast<sockaddr*>(&bound);
@@ -42,7 +42,7 @@ Listener described(Fd socket) {
 
 }  // namespace
 
-Listener listen_on(const std::string& address) {
+ServerSocket listen_on(const std::string& address) {
   const auto [host, port] = host_and_port(address);
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;

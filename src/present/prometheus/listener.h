@@ -6,13 +6,13 @@
 
 namespace torchpulse::prometheus {
 
-struct Listener {
+struct ServerSocket {
   Fd socket;            // does not block
   std::string address;  // as bound, in numbers: "127.0.0.1:19855", "[::1]:19855"
   bool loopback = false;
 };
 
 // "HOST:PORT", with an IPv6 host in brackets. Without a host it is loopback. Throws Error.
-Listener listen_on(const std::string& address);
+ServerSocket listen_on(const std::string& address);
 
 }  // namespace torchpulse::prometheus

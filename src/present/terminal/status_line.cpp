@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
 

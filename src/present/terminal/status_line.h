@@ -2,7 +2,7 @@
 
 #include "analysis/finding.h"
 #include "base/terminal.h"
-#include "record/recorder.h"
+#include "store/progress.h"
 
 namespace torchpulse {
 

@@ -1,7 +1,7 @@
 // apple.h's calls for any program that takes the verb sensor-process.
 #pragma once
 
-#include "sensors/apple/lane.h"
+#include "sensors/apple/sensor_child.h"
 #include "sensors/machine.h"
 
 namespace torchpulse::apple {

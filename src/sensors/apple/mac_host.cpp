@@ -30,19 +30,19 @@ class MacHost : public Source {
   }
 
  private:
-  Facts facts_;
+  StaticInfo facts_;
   std::unique_ptr<Fetcher> kernel_;
   HostDecoder decoder_;
 };
 
-std::optional<ResourceUsage> usage_of(const Kernel& kernel, int pid) {
+std::optional<ResourceUsage> usage_of(const KernelCalls& kernel, int pid) {
   ResourceUsage usage{};
   // Despite its type, the argument is the address of the struct.
   const bool found = pid > 0 && kernel.proc_pid_rusage(pid, kRusageInfoV4, reinterpret_cast<void**>(&usage)) == 0;
   return found && usage.ri_proc_exit_abstime == 0 ? std::optional(usage) : std::nullopt;
 }
 
-std::vector<int> descendants_of(const Kernel& kernel, int pid) {
+std::vector<int> descendants_of(const KernelCalls& kernel, int pid) {
   constexpr size_t kMostProcesses = 4096;
   std::vector<int> family = {pid}, children(kMostProcesses);
   for (size_t i = 0; i < family.size() && family.size() < kMostProcesses; ++i) {
@@ -56,7 +56,7 @@ std::vector<int> descendants_of(const Kernel& kernel, int pid) {
   return {family.begin() + 1, family.end()};
 }
 
-std::optional<ProcessReading> read_family(const Kernel& kernel, int pid) {
+std::optional<ProcessReading> read_family(const KernelCalls& kernel, int pid) {
   const std::optional<ResourceUsage> usage = usage_of(kernel, pid);
   if (!usage) return std::nullopt;
   // Not mach_timebase_info, which says under Rosetta that a tick is a nanosecond.
@@ -80,7 +80,7 @@ std::unique_ptr<Source> open_mac_host() { return std::make_unique<MacHost>(); }
 
 std::optional<ProcessReading> read_mac_process(int pid) {
   try {
-    static const Kernel kernel;
+    static const KernelCalls kernel;
     return read_family(kernel, pid);
   } catch (const Unavailable&) {
     return std::nullopt;

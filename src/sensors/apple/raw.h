@@ -12,7 +12,7 @@ namespace torchpulse::apple {
 using Bytes = std::vector<uint8_t>;
 
 // What does not change while the machine runs.
-struct Facts {
+struct StaticInfo {
   std::string chip;
   std::map<std::string, int64_t> sysctl;
   std::map<std::string, Bytes> pmgr;
@@ -34,7 +34,7 @@ struct Client {
   std::vector<int64_t> queue_times_ns;
 };
 
-struct State {
+struct StateResidency {
   std::string name;
   int64_t residency = 0;
 };
@@ -43,7 +43,7 @@ struct Channel {
   std::string group, subgroup, name, unit;
   std::optional<int64_t> value;
   std::optional<int64_t> published_ticks;
-  std::vector<State> states;
+  std::vector<StateResidency> states;
 };
 
 struct SmcKey {

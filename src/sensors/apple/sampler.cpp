@@ -10,23 +10,23 @@ namespace torchpulse::apple {
 namespace {
 
 // The quick parts do not queue behind seconds of discovery, and Metal's memory goes with the process that asked it.
-std::vector<std::vector<const char*>> first_lanes(Scope scope) {
-  std::vector<std::vector<const char*>> lanes = {
+std::vector<std::vector<const char*>> first_groups(Scope scope) {
+  std::vector<std::vector<const char*>> groups = {
       {"clients", "accelerator", "notify", "power_source"}, {"ioreport", "smc", "hid"}, {"sysctl", "pmgr", "metal"}};
-  if (scope == Scope::wide) lanes.front().push_back("kernel");  // otherwise mac_host.h reads it
-  return lanes;
+  if (scope == Scope::wide) groups.front().push_back("kernel");  // otherwise mac_host.h reads it
+  return groups;
 }
 
 }  // namespace
 
 Sampler::Sampler(ChildOptions options) : options_(std::move(options)) {
-  for (const auto& names : first_lanes(options_.scope)) {
+  for (const auto& names : first_groups(options_.scope)) {
     std::vector<const Part*> parts;
     for (const char* name : names) {
       parts.push_back(&find_part(name));
       problems_[name] = "its discovery has not ended yet";
     }
-    lanes_.emplace_back(options_, std::move(parts), 0);
+    children_.emplace_back(options_, std::move(parts), 0);
   }
   pump();
 }
@@ -45,37 +45,37 @@ void Sampler::take(const Part& part, Json line) {
 }
 
 void Sampler::pump() {
-  const Lane::Listener listener = [this](const Part& part, Json line) { take(part, std::move(line)); };
-  for (Lane& lane : lanes_) {
-    while (const std::optional<Lane::Failure> failure = lane.pump(listener)) {
+  const SensorChild::LineHandler handler = [this](const Part& part, Json line) { take(part, std::move(line)); };
+  for (SensorChild& child : children_) {
+    while (const std::optional<SensorChild::Failure> failure = child.pump(handler)) {
       problems_[failure->part->name] = failure->reason;
-      lanes_.emplace_back(options_, std::vector{failure->part}, lane.failures() + 1);
+      children_.emplace_back(options_, std::vector{failure->part}, child.failures() + 1);
     }
   }
 }
 
 bool Sampler::ready() {
   pump();
-  return std::none_of(lanes_.begin(), lanes_.end(), [](const Lane& lane) { return lane.discovering(); });
+  return std::none_of(children_.begin(), children_.end(), [](const SensorChild& child) { return child.discovering(); });
 }
 
-void Sampler::await(std::vector<Lane*> asked, int64_t deadline_ns) {
+void Sampler::await(std::vector<SensorChild*> asked, int64_t deadline_ns) {
   for (int64_t left_ns = 0; !asked.empty() && (left_ns = deadline_ns - now_ns()) > 0;) {
     std::vector<pollfd> streams;
-    for (const Lane* lane : asked) streams.push_back({lane->answers_fd(), POLLIN, 0});
+    for (const SensorChild* child : asked) streams.push_back({child->answers_fd(), POLLIN, 0});
     poll(streams.data(), static_cast<nfds_t>(streams.size()), static_cast<int>(left_ns / kMillisecond) + 1);
     pump();
-    std::erase_if(asked, [](const Lane* lane) { return !lane->at_work() || lane->discovering(); });
+    std::erase_if(asked, [](const SensorChild* child) { return !child->at_work() || child->discovering(); });
   }
 }
 
 Json Sampler::sample(int64_t wait_ns) {
   pump();
-  lanes_.remove_if([](const Lane& lane) { return lane.finished(); });
+  children_.remove_if([](const SensorChild& child) { return child.finished(); });
   const int64_t time_ns = now_ns();
-  std::vector<Lane*> asked;
-  for (Lane& lane : lanes_) {
-    if (lane.request()) asked.push_back(&lane);
+  std::vector<SensorChild*> asked;
+  for (SensorChild& child : children_) {
+    if (child.request()) asked.push_back(&child);
   }
   await(std::move(asked), time_ns + wait_ns);
 

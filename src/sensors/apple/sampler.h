@@ -3,8 +3,8 @@
 #include <list>
 
 #include "base/json.h"
-#include "sensors/apple/lane.h"
 #include "sensors/apple/raw.h"
+#include "sensors/apple/sensor_child.h"
 
 namespace torchpulse::apple {
 
@@ -21,17 +21,17 @@ class Sampler {
   // One sample of a snapshot. A part that takes longer than `wait_ns` goes into the next one.
   Json sample(int64_t wait_ns);
 
-  const Facts& facts() const { return facts_; }
+  const StaticInfo& facts() const { return facts_; }
   const Json& raw_facts() const { return raw_facts_; }
 
  private:
   void pump();
   void take(const Part& part, Json line);
-  void await(std::vector<Lane*> asked, int64_t deadline_ns);
+  void await(std::vector<SensorChild*> asked, int64_t deadline_ns);
 
   const ChildOptions options_;
-  std::list<Lane> lanes_;
-  Facts facts_;
+  std::list<SensorChild> children_;
+  StaticInfo facts_;
   Json raw_facts_ = Json::object();
   std::map<std::string, Json> answers_;          // by part, since the last sample
   std::map<std::string, std::string> problems_;  // by part, why it would be missing

@@ -112,7 +112,7 @@ std::optional<int64_t> sysctl_number(const Field& value) {
   return failure == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-void add_facts(const Field& top, Facts& facts) {
+void add_facts(const Field& top, StaticInfo& facts) {
   if (const Field chip = top["sysctl"]["machdep.cpu.brand_string"]) facts.chip = chip.text();
   for (const auto& [name, value] : top["sysctl"].members()) {
     if (const auto number = sysctl_number(value)) facts.sysctl[name] = *number;
@@ -191,7 +191,7 @@ Snapshot parse_snapshot(const Json& document) {
   return snapshot;
 }
 
-void parse_facts(const Json& object, Facts& facts) { add_facts({&object, ""}, facts); }
+void parse_facts(const Json& object, StaticInfo& facts) { add_facts({&object, ""}, facts); }
 
 void parse_parts(const Json& object, Sample& sample) { add_parts({&object, ""}, sample); }
 

@@ -13,14 +13,14 @@ constexpr size_t kMaxSnapshotBytes = 32 * kMiB;
 constexpr size_t kMaxSnapshotSamples = 10'000;
 
 struct Snapshot {
-  Facts facts;
+  StaticInfo facts;
   std::vector<Sample> samples;
 };
 
 // These throw Error, naming the field. Unknown keys are ignored, and null counts as missing.
 Snapshot parse_snapshot(const Json& document);
 // Each adds the parts that `object` holds.
-void parse_facts(const Json& object, Facts& facts);
+void parse_facts(const Json& object, StaticInfo& facts);
 void parse_parts(const Json& object, Sample& sample);
 
 // Replaces the names of the programs that use the GPU, unless every Mac has them.

@@ -12,7 +12,7 @@
 #include "sensors/host/host.h"
 
 // Our declarations against Apple's, in every build for macOS.
-#define SAME_CALL(name) static_assert(std::is_same_v<decltype(torchpulse::apple::Kernel::name), decltype(&::name)>)
+#define SAME_CALL(name) static_assert(std::is_same_v<decltype(torchpulse::apple::KernelCalls::name), decltype(&::name)>)
 #define SAME_FIELD(ours, theirs, name)                                               \
   static_assert(offsetof(torchpulse::apple::ours, name) == offsetof(theirs, name) && \
                 sizeof(torchpulse::apple::ours::name) == sizeof(theirs::name))

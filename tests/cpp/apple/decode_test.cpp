@@ -65,7 +65,7 @@ TEST(Busy, IdleStatesAreSkippedByNameAndOtherChannelsIgnored) {
 }
 
 TEST(Busy, ResidencyIsPreferredAndTheDriverIsTheFallback) {
-  const auto with = [](const std::vector<State>& states) {
+  const auto with = [](const std::vector<StateResidency>& states) {
     Json sample = statistics({{"Device Utilization %", 100}});
     sample.update(ioreport({residency(states)}));
     return sample;

@@ -36,7 +36,7 @@ std::vector<uint32_t> words_in(const std::string& text) {
 }
 
 std::vector<double> clocks_in(const std::string& hex) {
-  Facts facts;
+  StaticInfo facts;
   parse_facts({{"pmgr", {{"table", hex}}}}, facts);
   return decode_clock_table(facts.pmgr["table"]);
 }
@@ -65,7 +65,7 @@ class Recordings : public testing::Test {
   static GpuReading replay_ladder(const std::vector<std::pair<double, double>>& mhz_and_time, double idle, int64_t mj,
                                   int64_t interval_ns) {
     std::vector<uint32_t> table = {0};
-    std::vector<State> states = {{"OFF", std::llround(idle)}};
+    std::vector<StateResidency> states = {{"OFF", std::llround(idle)}};
     for (const auto& [mhz, time] : mhz_and_time) {
       states.push_back({"P" + std::to_string(table.size()), std::llround(time)});
       table.push_back(static_cast<uint32_t>(mhz * 1e6));
@@ -156,7 +156,7 @@ TEST_F(Recordings, ClockTablesOfM5ProAgreeWithPowermetrics) {
 }
 
 TEST_F(Recordings, M5ProHasMoreStatesThanClocks) {
-  std::vector<State> states;
+  std::vector<StateResidency> states;
   for (const auto& name : find_all(find_one(load("m5pro-ioreport-channels.txt"), "'GPUPH'\n.*\n(.*)"), "'(\\w+)'")) {
     states.push_back({name[0], name[0] == "P13"});
   }
@@ -167,7 +167,7 @@ TEST_F(Recordings, M5ProHasMoreStatesThanClocks) {
 
 TEST_F(Recordings, M4ProResidencyAndKilohertzTable) {
   const std::string text = load("m4pro-macos27-macmon.txt");
-  std::vector<State> states;
+  std::vector<StateResidency> states;
   for (const auto& state : find_all(find_one(text, "GPUPH(.*)"), R"re("(\w+)", (\d+))re")) {
     states.push_back({state[0], std::stoll(state[1])});
   }

@@ -37,9 +37,9 @@ inline Json energy(const std::string& name, const std::string& unit, int64_t val
   return {{"group", "Energy Model"}, {"name", name}, {"unit", unit}, {"value", value}, {"published_ticks", ticks}};
 }
 
-inline Json residency(const std::vector<State>& states, const std::string& name = "GPUPH") {
+inline Json residency(const std::vector<StateResidency>& states, const std::string& name = "GPUPH") {
   Json pairs = Json::array();
-  for (const State& state : states) pairs.push_back(Json::array({state.name, state.residency}));
+  for (const StateResidency& state : states) pairs.push_back(Json::array({state.name, state.residency}));
   return {{"group", "GPU Stats"}, {"name", name}, {"unit", "24Mticks"}, {"states", pairs}};
 }
 

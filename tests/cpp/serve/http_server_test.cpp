@@ -26,7 +26,7 @@ class Http : public testing::Test {
  protected:
   void start(HttpLimits limits = {.lifetime_ns = 600 * kSecond}) {
     std::signal(SIGPIPE, SIG_IGN);
-    Listener listener = listen_on("127.0.0.1:0");
+    ServerSocket listener = listen_on("127.0.0.1:0");
     port_ = static_cast<uint16_t>(std::stoi(listener.address.substr(listener.address.find(':') + 1)));
     server_.emplace(std::move(listener.socket), echo_path, limits);
     thread_ = std::thread([this] {
@@ -115,7 +115,7 @@ TEST_F(Http, ASilentClientIsDroppedInTime) {
 
 TEST(Listen, IsOnLoopbackUnlessToldOtherwise) {
   for (const char* address : {":0", "0", "localhost:0"}) {
-    const Listener listener = listen_on(address);
+    const ServerSocket listener = listen_on(address);
     EXPECT_THAT(listener.address, StartsWith("127.0.0.1:"));
     EXPECT_TRUE(listener.loopback);
   }
@@ -126,7 +126,7 @@ TEST(Listen, NamesWhatIsWrong) {
        {"localhost", "127.0.0.1:", "127.0.0.1:65536", "127.0.0.1:-1", "::1", "http://localhost:1"}) {
     EXPECT_THAT([address] { listen_on(address); }, ThrowsMessage<Error>(HasSubstr("needs HOST:PORT"))) << address;
   }
-  const Listener first = listen_on(":0");
+  const ServerSocket first = listen_on(":0");
   EXPECT_THAT([&first] { listen_on(first.address); }, ThrowsMessage<Error>(HasSubstr("choose another port")));
 }
 

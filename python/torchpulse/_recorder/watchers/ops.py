@@ -45,7 +45,7 @@ class OpsWindow(Watcher):
         os.register_at_fork(after_in_child=self._leave_child_alone)
 
     def restart(self) -> None:
-        # What was timed so far were micro-batches, or an evaluation ahead of the training.
+        # The window must cover whole steps, and what it has covered so far no longer counts as steps.
         self.detach()
         self._steps, self._done = 0, self._timer is not None
 

@@ -9,7 +9,7 @@
 namespace torchpulse::apple {
 namespace {
 
-Maybe<int64_t> working_set_limit(const Facts& facts) {
+Maybe<int64_t> working_set_limit(const StaticInfo& facts) {
   // Metal's figure follows the wired limit where one is set, so that can stand in for it.
   const int64_t wired_mib = lookup(facts.sysctl, "iogpu.wired_limit_mb").value_or(0);
   const bool use_wired = facts.metal_working_set_bytes.value_or(0) <= 0 && wired_mib > 0 && wired_mib < INT32_MAX;
@@ -34,7 +34,7 @@ Maybe<bool> on_battery(const Sample& sample) {
   return Absent{"macOS names no known power source"};
 }
 
-void decode_device(const Facts& facts, const Sample& sample, const Filler& fill, GpuReading& gpu) {
+void decode_device(const StaticInfo& facts, const Sample& sample, const Filler& fill, GpuReading& gpu) {
   const Accelerator& device = sample.accelerator;
   gpu.name = !device.model.empty() ? device.model : !facts.chip.empty() ? facts.chip : "Apple GPU";
   fill.set("gpu.cores", gpu.cores, plausible_cores(device.cores, "the GPU's core count"), "accelerator");
@@ -48,8 +48,8 @@ void decode_device(const Facts& facts, const Sample& sample, const Filler& fill,
 
 }  // namespace
 
-bool Decoder::decode_activity(const Facts& facts, const Sample& sample, const Filler& fill, GpuReading& gpu) {
-  const Maybe<std::vector<State>> spent = residency_.advance(sample.ioreport);
+bool Decoder::decode_activity(const StaticInfo& facts, const Sample& sample, const Filler& fill, GpuReading& gpu) {
+  const Maybe<std::vector<StateResidency>> spent = residency_.advance(sample.ioreport);
   const Maybe<double> measured = spent.value ? busy_share(*spent.value) : Absent{spent.reason};
   // The driver's percentage is a point reading that jumps about, so it is only the fallback.
   const auto percent = plausible(sample.accelerator.utilization_percent, 0.0, 100.0, "the driver's percentage");
@@ -67,12 +67,12 @@ bool Decoder::decode_activity(const Facts& facts, const Sample& sample, const Fi
     fill.set("gpu.clock_mhz", gpu.clock_mhz, measured.value ? active_clock_mhz(*spent.value, clocks) : measured,
              "ioreport");
   }
-  const Maybe<std::vector<State>> capped = heat_cap_.advance(sample.ioreport);
+  const Maybe<std::vector<StateResidency>> capped = heat_cap_.advance(sample.ioreport);
   fill.set("gpu.throttle", gpu.throttle, capped.value ? heat_cap(*capped.value) : Absent{capped.reason}, "ioreport");
   return measured.value == 0.0;
 }
 
-void Decoder::decode(const Facts& facts, const Sample& sample, Reading& reading) {
+void Decoder::decode(const StaticInfo& facts, const Sample& sample, Reading& reading) {
   const Filler fill(sample, reading);
   GpuReading& gpu = reading.gpus.emplace_back();
   HostReading& host = reading.host;

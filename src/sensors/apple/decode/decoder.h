@@ -10,11 +10,11 @@ namespace torchpulse::apple {
 // The GPU, and the host's fields that only a Mac has. Rates cover the time since the sample before.
 class Decoder {
  public:
-  void decode(const Facts& facts, const Sample& sample, Reading& reading);
+  void decode(const StaticInfo& facts, const Sample& sample, Reading& reading);
 
  private:
   // True if the GPU was off for the whole interval.
-  bool decode_activity(const Facts& facts, const Sample& sample, const Filler& fill, GpuReading& gpu);
+  bool decode_activity(const StaticInfo& facts, const Sample& sample, const Filler& fill, GpuReading& gpu);
 
   StateTimer residency_{kGpuStates};
   StateTimer heat_cap_{kGpuHeatCapStates};
@@ -25,7 +25,7 @@ class Decoder {
 // The host's CPU and memory.
 class HostDecoder {
  public:
-  void decode(const Facts& facts, const Sample& sample, Reading& reading);
+  void decode(const StaticInfo& facts, const Sample& sample, Reading& reading);
 
  private:
   Maybe<double> cpu_busy(const Counters& kernel);

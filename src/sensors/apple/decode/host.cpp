@@ -43,7 +43,7 @@ Maybe<double> HostDecoder::cpu_busy(const Counters& kernel) {
   return total > 0 ? Maybe(busy / total) : Absent{"the CPU's times have not moved since the sample before"};
 }
 
-void HostDecoder::decode(const Facts& facts, const Sample& sample, Reading& reading) {
+void HostDecoder::decode(const StaticInfo& facts, const Sample& sample, Reading& reading) {
   const Filler fill(sample, reading);
   HostReading& host = reading.host;
   host.cpu_name = facts.chip;

@@ -81,7 +81,7 @@ Maybe<double> Meter::rate_at(const Point& now, double gap_s, double tick_hz, boo
   return *held_;
 }
 
-RailRates Rails::advance(const Facts& facts, const Sample& sample, bool gpu_idle) {
+RailRates Rails::advance(const StaticInfo& facts, const Sample& sample, bool gpu_idle) {
   const double tick_hz = ticks_per_second(lookup(facts.sysctl, "hw.tbfrequency"));
   std::map<Rail, Ranks> rails;
   std::map<std::pair<std::string, std::string>, int> occurrences;

@@ -39,7 +39,7 @@ struct RailRates {
 class Rails {
  public:
   // `gpu_idle` says that the GPU was off for the whole interval.
-  RailRates advance(const Facts& facts, const Sample& sample, bool gpu_idle);
+  RailRates advance(const StaticInfo& facts, const Sample& sample, bool gpu_idle);
 
  private:
   // By group and name, and by occurrence, as names repeat on an Ultra.

@@ -10,13 +10,15 @@
 namespace torchpulse::apple {
 namespace {
 
-bool is_idle(const State& state) { return state.name == "OFF" || state.name == "IDLE" || state.name == "DOWN"; }
+bool is_idle(const StateResidency& state) {
+  return state.name == "OFF" || state.name == "IDLE" || state.name == "DOWN";
+}
 
-bool is_uncapped(const State& state) { return state.name == "NO_CLTM"; }
+bool is_uncapped(const StateResidency& state) { return state.name == "NO_CLTM"; }
 
-double share_outside(const std::vector<State>& spent, bool (*excluded)(const State&)) {
+double share_outside(const std::vector<StateResidency>& spent, bool (*excluded)(const StateResidency&)) {
   double total = 0, outside = 0;
-  for (const State& state : spent) {
+  for (const StateResidency& state : spent) {
     total += static_cast<double>(state.residency);
     if (!excluded(state)) outside += static_cast<double>(state.residency);
   }
@@ -50,7 +52,7 @@ std::vector<double> decode_clock_table(const Bytes& table) {
   return clocks;
 }
 
-std::vector<double> gpu_clocks(const Facts& facts) {
+std::vector<double> gpu_clocks(const StaticInfo& facts) {
   for (const char* name : {"voltage-states9", "voltage-states9-sram", "perf-states"}) {
     if (!facts.pmgr.contains(name)) continue;
     if (std::vector<double> clocks = decode_clock_table(facts.pmgr.at(name)); !clocks.empty()) return clocks;
@@ -58,16 +60,16 @@ std::vector<double> gpu_clocks(const Facts& facts) {
   return {};
 }
 
-Maybe<std::vector<State>> StateTimer::advance(const std::vector<Channel>& channels) {
-  std::vector<State> spent;
+Maybe<std::vector<StateResidency>> StateTimer::advance(const std::vector<Channel>& channels) {
+  std::vector<StateResidency> spent;
   for (const Channel& channel : channels) {
     if (is_gpu_channel(channel, channel_)) spent.insert(spent.end(), channel.states.begin(), channel.states.end());
   }
   if (spent.empty()) return Absent{std::string("IOReport has no channel ") + channel_};
-  if (std::any_of(spent.begin(), spent.end(), [](const State& state) { return state.residency < 0; })) {
+  if (std::any_of(spent.begin(), spent.end(), [](const StateResidency& state) { return state.residency < 0; })) {
     return Absent{"IOReport marks the state times as invalid"};
   }
-  const std::vector<State> before = std::exchange(before_, spent);
+  const std::vector<StateResidency> before = std::exchange(before_, spent);
   if (before.size() != spent.size()) return kNeedsTwoSamples;
   bool moved = false;
   for (size_t i = 0; i < spent.size(); ++i) {
@@ -79,15 +81,15 @@ Maybe<std::vector<State>> StateTimer::advance(const std::vector<Channel>& channe
   return spent;
 }
 
-Maybe<double> busy_share(const std::vector<State>& spent) {
+Maybe<double> busy_share(const std::vector<StateResidency>& spent) {
   if (std::none_of(spent.begin(), spent.end(), is_idle)) return Absent{"the GPU has no known idle state"};
   return share_outside(spent, is_idle);
 }
 
-Maybe<double> active_clock_mhz(const std::vector<State>& spent, const std::vector<double>& clocks) {
+Maybe<double> active_clock_mhz(const std::vector<StateResidency>& spent, const std::vector<double>& clocks) {
   double active = 0, weighted = 0;
   size_t position = 0;
-  for (const State& state : spent) {
+  for (const StateResidency& state : spent) {
     position = is_idle(state) ? 0 : position + 1;
     if (is_idle(state) || state.residency == 0) continue;
     const size_t number = state_number(state.name, position);
@@ -99,10 +101,11 @@ Maybe<double> active_clock_mhz(const std::vector<State>& spent, const std::vecto
   return weighted / active;
 }
 
-Maybe<Throttle> heat_cap(const std::vector<State>& spent) {
+Maybe<Throttle> heat_cap(const std::vector<StateResidency>& spent) {
   constexpr double kNoticeableShare = 0.1;
   if (std::none_of(spent.begin(), spent.end(), is_uncapped)) return Absent{"the heat cap's states have unknown names"};
-  const double capped = share_outside(spent, [](const State& state) { return is_uncapped(state) || is_idle(state); });
+  const double capped =
+      share_outside(spent, [](const StateResidency& state) { return is_uncapped(state) || is_idle(state); });
   return Throttle{.heat = capped > kNoticeableShare};
 }
 

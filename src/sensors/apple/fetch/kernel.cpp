@@ -25,7 +25,7 @@ class SysctlFetcher : public Fetcher {
   }
 
  private:
-  const Kernel kernel_{};
+  const KernelCalls kernel_{};
 };
 
 class KernelFetcher : public Fetcher {
@@ -77,7 +77,7 @@ class KernelFetcher : public Fetcher {
     counters["cpu_idle_ticks"] = idle;
   }
 
-  const Kernel kernel_{};
+  const KernelCalls kernel_{};
   const uint32_t host_ = kernel_.mach_host_self();  // each call adds a reference to the port
   Json pages_;
   int64_t next_pages_ns_ = 0;
@@ -85,14 +85,14 @@ class KernelFetcher : public Fetcher {
 
 }  // namespace
 
-std::optional<int64_t> Kernel::sysctl_number(const char* name) const {
+std::optional<int64_t> KernelCalls::sysctl_number(const char* name) const {
   int64_t value = 0;  // a 32-bit answer fills the low half
   size_t size = sizeof value;
   const bool answered = sysctlbyname(name, &value, &size, nullptr, 0) == 0;
   return answered && (size == sizeof(int32_t) || size == sizeof(int64_t)) ? std::optional(value) : std::nullopt;
 }
 
-std::optional<std::string> Kernel::sysctl_text(const char* name) const {
+std::optional<std::string> KernelCalls::sysctl_text(const char* name) const {
   std::array<char, 256> text{};
   size_t size = text.size() - 1;
   if (sysctlbyname(name, text.data(), &size, nullptr, 0) != 0) return std::nullopt;

@@ -44,7 +44,7 @@ struct ResourceUsage {
   std::array<uint64_t, 6> unread_end;
 };
 
-struct Kernel {
+struct KernelCalls {
   std::optional<int64_t> sysctl_number(const char* name) const;
   std::optional<std::string> sysctl_text(const char* name) const;
 

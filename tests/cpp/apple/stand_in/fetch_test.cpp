@@ -149,7 +149,7 @@ TEST_F(Fetch, HostOf256GbReadsItsMemoryAlsoWhereTheStatisticsGrew) {
 }
 
 TEST_F(Fetch, UsedMemoryIsInTheKernelsPagesAndNotInRosettas) {
-  ASSERT_EQ(Kernel().sysctl_number("hw.pagesize"), 4096);
+  ASSERT_EQ(KernelCalls().sysctl_number("hw.pagesize"), 4096);
   EXPECT_EQ(read_all().host.memory_used_bytes, 64 * kGiB);
 }
 

@@ -1,4 +1,4 @@
-#include "sensors/apple/lane.h"
+#include "sensors/apple/sensor_child.h"
 
 #include <fmt/format.h>
 
@@ -32,15 +32,15 @@ void dismiss(std::unique_ptr<Child> child) {
 
 }  // namespace
 
-Lane::Lane(const ChildOptions& options, std::vector<const Part*> parts, int failures)
+SensorChild::SensorChild(const ChildOptions& options, std::vector<const Part*> parts, int failures)
     : options_(options),
       parts_(std::move(parts)),
       failures_(failures),
       start_ns_(failures == 0 ? 0 : now_ns() + (options.first_retry_ns << std::min(failures - 1, kMostDoublings))) {}
 
-Lane::~Lane() { stop(); }
+SensorChild::~SensorChild() { stop(); }
 
-void Lane::start() {
+void SensorChild::start() {
   opened_ = false;
   awaited_.assign(parts_.begin(), parts_.end());
   progress_ns_ = now_ns();
@@ -59,14 +59,14 @@ void Lane::start() {
   pipes_->answers.read.set_nonblocking();
 }
 
-void Lane::stop() {
+void SensorChild::stop() {
   if (child_) dismiss(std::move(child_));
   pipes_.reset();
   awaited_.clear();
   received_.clear();
 }
 
-bool Lane::request() {
+bool SensorChild::request() {
   if (!pipes_ || at_work()) return false;
   awaited_.assign(parts_.begin(), parts_.end());
   progress_ns_ = now_ns();
@@ -74,32 +74,32 @@ bool Lane::request() {
   return true;
 }
 
-void Lane::take_line(std::string_view text, const Listener& listener) {
+void SensorChild::take_line(std::string_view text, const LineHandler& handler) {
   Json line = parse_json(text, "its answer");
   if (!at_work() || !line.is_object() || line["part"] != awaited_.front()->name) throw Error("it answered out of turn");
   const Part* part = awaited_.front();
-  listener(*part, std::move(line));
+  handler(*part, std::move(line));
   awaited_.pop_front();
   if (part->is_fact) std::erase(parts_, part);
   if (!at_work()) opened_ = true;
 }
 
 // False at the end of the stream.
-bool Lane::receive(const Listener& listener) {
+bool SensorChild::receive(const LineHandler& handler) {
   std::array<char, 16384> buffer;
   ssize_t count = 0;
   while ((count = ::read(answers_fd(), buffer.data(), buffer.size())) > 0) {
     progress_ns_ = now_ns();
     received_.append(buffer.data(), static_cast<size_t>(count));
     for (size_t end = 0; (end = received_.find('\n')) != received_.npos; received_.erase(0, end + 1)) {
-      take_line(std::string_view(received_).substr(0, end), listener);
+      take_line(std::string_view(received_).substr(0, end), handler);
     }
     if (received_.size() > kLongestLine) throw Error("its answer is too long");
   }
   return count < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
-std::optional<Lane::Failure> Lane::fail(const std::string& reason) {
+std::optional<SensorChild::Failure> SensorChild::fail(const std::string& reason) {
   const Part* part = at_work() ? awaited_.front() : parts_.empty() ? nullptr : parts_.front();
   stop();
   if (!part) return std::nullopt;
@@ -107,11 +107,11 @@ std::optional<Lane::Failure> Lane::fail(const std::string& reason) {
   return Failure{part, fmt::format("the process that reads {} {}; it will be tried again", part->name, reason)};
 }
 
-std::optional<Lane::Failure> Lane::pump(const Listener& listener) {
+std::optional<SensorChild::Failure> SensorChild::pump(const LineHandler& handler) {
   try {
     if (!pipes_ && !parts_.empty() && now_ns() >= start_ns_) start();
     if (!pipes_) return std::nullopt;
-    if (!receive(listener)) return fail("crashed");
+    if (!receive(handler)) return fail("crashed");
   } catch (const std::exception& error) {
     return fail(fmt::format("failed: {}", error.what()));
   }

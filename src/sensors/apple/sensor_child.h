@@ -20,23 +20,23 @@ struct ChildOptions {
 };
 
 // One sensor process and the parts that it reads. sensor_process.h has the protocol. No call here blocks.
-class Lane {
+class SensorChild {
  public:
-  using Listener = std::function<void(const Part&, Json line)>;
+  using LineHandler = std::function<void(const Part&, Json line)>;
 
   struct Failure {
     const Part* part;
     std::string reason;
   };
 
-  Lane(const ChildOptions& options, std::vector<const Part*> parts, int failures);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  SensorChild(const ChildOptions& options, std::vector<const Part*> parts, int failures);
+  SensorChild(const SensorChild&) = delete;
+  SensorChild& operator=(const SensorChild&) = delete;
+  ~SensorChild();
 
-  // Starts the child when that is due, and hands on the lines that have come. After a failure the lane goes on without
+  // Starts the child when that is due, and hands on the lines that have come. After a failure it goes on without
   // the part to blame.
-  std::optional<Failure> pump(const Listener& listener);
+  std::optional<Failure> pump(const LineHandler& handler);
   // Asks for a sample. False if the child is not running, or is still at work.
   bool request();
 
@@ -55,8 +55,8 @@ class Lane {
 
   void start();
   void stop();
-  bool receive(const Listener& listener);
-  void take_line(std::string_view text, const Listener& listener);
+  bool receive(const LineHandler& handler);
+  void take_line(std::string_view text, const LineHandler& handler);
   std::optional<Failure> fail(const std::string& reason);
 
   const ChildOptions& options_;

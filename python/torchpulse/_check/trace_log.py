@@ -1,14 +1,16 @@
-"""The file of facts: one JSON object a line, appended by every process of the command."""
+"""The trace that src/check judges: one JSON object a line, appended by every process of the command."""
 
 import json
 import linecache
 import os
 import sys
 import threading
+import traceback
 from functools import cache
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
+from torchpulse._guest import patch
 from torchpulse._guest.user_code import is_user_file, user_frame
 
 Place = tuple[str, int] | None
@@ -33,9 +35,9 @@ def here() -> Place:
 
 
 def called_by_user() -> bool:
-    """Whether the nearest caller outside this package is the user's code, and not a library's."""
+    """Whether the nearest caller outside this package and its patches is the user's code, and not a library's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__package__") in (__package__, patch.__package__):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)
 
@@ -69,15 +71,14 @@ def stop() -> NoReturn:
 
 
 def report_uncaught_errors() -> None:
-    previous = sys.excepthook
-
-    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    def report(previous: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         place, entry = None, trace
         while entry:
             if is_user_file(entry.tb_frame.f_code.co_filename):
                 place = (entry.tb_frame.f_code.co_filename, entry.tb_lineno)
             entry = entry.tb_next
-        write("error", place, message=f"{kind.__name__}: {error}"[:1000])
+        frames = "".join(traceback.format_tb(trace, limit=-50))
+        write("error", place, message=f"{kind.__name__}: {error}"[:1000], frames=frames)
         previous(kind, error, trace)
 
-    sys.excepthook = report
+    patch.permanent.wrap(sys, "excepthook", report)
