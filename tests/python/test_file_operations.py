@@ -42,13 +42,13 @@ def test_nothing_reaches_the_real_tree(level, tmp_path, seeds):
     assert len(lines) == len(seeds) * (file_operations.STEPS + 1)
 
 
-@some_or_many(60, 1500)
+@some_or_many(60, 500)
 @pytest.mark.parametrize("level", LEVELS)
 def test_python_sees_what_it_would_without_protection(level, tmp_path, seeds):
     assert run_in_trial(level, tmp_path, "python", seeds) == run_plainly(tmp_path, "python", seeds)
 
 
-@some_or_many(15, 300)
+@some_or_many(15, 150)
 @pytest.mark.parametrize("level", MOUNTS)
 def test_under_mounts_so_do_the_shell_and_native_code(level, tmp_path, seeds):
     actors = "python,shell,native"

@@ -191,7 +191,8 @@ class Overlay:
         self._folders.clear()
         place = self.place(target)
         copy = self._copy_tree(source)
-        if stat.S_ISDIR(replaced) and self.protects(target):
+        # What lies below the user's folder, or is reached through their link, must go out of the view with it.
+        if (stat.S_ISDIR(replaced) or stat.S_ISLNK(replaced)) and self.protects(target):
             self.remove(target)
         real_files.move(copy, place)
         if self.protects(source):

@@ -41,13 +41,14 @@ def pass_on_redirection() -> None:
     own = {name: value for name, value in os.environ.items() if name.startswith("TORCHPULSE_SANDBOX")}
     own["TORCHPULSE_PLUGINS"] = "torchpulse._sandbox"
 
-    def completed(given: Any) -> dict[str, str]:
+    def completed(given: Any) -> dict[str, str] | None:
         items = (os.environ if given is None else given).items()
         environment = own | {os.fsdecode(name): os.fsdecode(value) for name, value in items}
         paths = [path for path in [environment.get("PYTHONPATH")] if path]
         if boot not in ":".join(paths).split(":"):
             environment["PYTHONPATH"] = ":".join([boot, *paths])
-        return environment
+        # Left to inherit, the child also gets what native code has put into the environment.
+        return None if given is None and environment == dict(os.environ) else environment
 
     def start(original: Any, *args: Any, env: Any = None, **kwargs: Any) -> None:
         is_positional = len(args) > 11
