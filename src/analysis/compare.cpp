@@ -118,6 +118,10 @@ void add_caveats(std::vector<std::string>& caveats, char side, const Run& run, c
   if (run.info.status == Status::running) caveats.push_back(fmt::format("{} is still running.", side));
   if (run.info.status == Status::failed) caveats.push_back(fmt::format("{} failed before its end.", side));
   if (run.info.status == Status::killed) caveats.push_back(fmt::format("{} was killed before its end.", side));
+  if (report.segments.size() > 1) {
+    caveats.push_back(fmt::format("{} has {} segments, and its times and loss are those of segment {}.", side,
+                                  report.segments.size(), report.segments[report.main_segment].segment.number));
+  }
   for (const Finding& finding : report.findings) {
     if (finding.id != "throttled" && finding.id != "gpu-shared") continue;
     caveats.push_back(fmt::format("{} has the finding {}: the machine may explain a difference.", side, finding.id));
@@ -162,8 +166,9 @@ std::string speed_verdict(const Comparison& comparison) {
 
 namespace torchpulse {
 
-Comparison compare_runs(const Run& a, const Report& report_a, const Run& b, const Report& report_b) {
+Comparison compare_runs(const Run& whole_a, const Report& report_a, const Run& whole_b, const Report& report_b) {
   using namespace compare;
+  const Run &a = report_a.shown(whole_a), &b = report_b.shown(whole_b);
   const Summary &summary_a = report_a.summary, &summary_b = report_b.summary;
   Comparison result{{a.folder, a.info.name, summary_a.step_count}, {b.folder, b.info.name, summary_b.step_count}};
   const bool work_differs = summary_a.batch_size != summary_b.batch_size || a.main().world_size != b.main().world_size;

@@ -15,15 +15,16 @@ namespace {
 struct NamedRule {
   std::string_view id;
   rules::Findings (*apply)(const rules::RuleInput&);
+  RuleScope scope = RuleScope::segment;
 };
 
 constexpr std::array kRankRules = {
-    NamedRule{"out-of-memory", rules::out_of_memory},
+    NamedRule{"out-of-memory", rules::out_of_memory, RuleScope::process},
     NamedRule{"loss-not-finite", rules::loss_not_finite},
-    NamedRule{"stalled", rules::stalled},
+    NamedRule{"stalled", rules::stalled, RuleScope::process},
     NamedRule{"gpu-unused", rules::gpu_unused},
-    NamedRule{"memory-growth", rules::memory_growth},
-    NamedRule{"memory-pressure", rules::memory_pressure},
+    NamedRule{"memory-growth", rules::memory_growth, RuleScope::process},
+    NamedRule{"memory-pressure", rules::memory_pressure, RuleScope::process},
     NamedRule{"input-bound", rules::input_bound},
     NamedRule{"worker-restart", rules::worker_restart},
     NamedRule{"transfer-bound", rules::transfer_bound},
@@ -33,10 +34,10 @@ constexpr std::array kRankRules = {
     NamedRule{"checkpoint-stall", rules::checkpoint_stall},
     NamedRule{"recompiles", rules::recompiles},
     NamedRule{"shape-churn", rules::shape_churn},
-    NamedRule{"cpu-fallback", rules::cpu_fallback},
-    NamedRule{"cuda-only-call", rules::cuda_only_call},
-    NamedRule{"throttled", rules::throttled},
-    NamedRule{"gpu-shared", rules::gpu_shared},
+    NamedRule{"cpu-fallback", rules::cpu_fallback, RuleScope::process},
+    NamedRule{"cuda-only-call", rules::cuda_only_call, RuleScope::process},
+    NamedRule{"throttled", rules::throttled, RuleScope::process},
+    NamedRule{"gpu-shared", rules::gpu_shared, RuleScope::process},
 };
 
 bool more_important(const Finding& a, const Finding& b) {
@@ -85,7 +86,7 @@ class MergedFindings {
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summaries) {
+std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summaries, RuleScope scope) {
   const Summary no_summary;
   std::vector<rules::RuleInput> ranks;
   for (size_t i = 0; i < run.ranks.size(); ++i) ranks.emplace_back(run, run.ranks[i], summaries.at(i));
@@ -94,15 +95,21 @@ std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summar
 
   MergedFindings merged;
   for (const rules::RuleInput& input : ranks) {
-    for (const NamedRule& rule : kRankRules) merged.add(input.rank.rank, rule.id, rule.apply(input));
+    for (const NamedRule& rule : kRankRules) {
+      if (scope == RuleScope::any || scope == rule.scope) merged.add(input.rank.rank, rule.id, rule.apply(input));
+    }
   }
   std::vector<Finding> findings = merged.take(run);
-  for (Finding& finding : rules::straggler(ranks)) {
+  for (Finding& finding : scope == RuleScope::process ? rules::Findings() : rules::straggler(ranks)) {
     finding.id = "straggler";
     findings.push_back(std::move(finding));
   }
-  std::stable_sort(findings.begin(), findings.end(), more_important);
+  sort_by_importance(findings);
   return findings;
+}
+
+void sort_by_importance(std::vector<Finding>& findings) {
+  std::stable_sort(findings.begin(), findings.end(), more_important);
 }
 
 }  // namespace torchpulse

@@ -11,7 +11,8 @@ struct Finding {
   std::string id;
   Severity severity = Severity::info;
   std::optional<double> expected_speedup;
-  std::optional<int> rank;  // only in a run of several
+  std::optional<int> rank;         // only in a run of several
+  std::optional<int64_t> segment;  // the number of the one that its figures are from; only in a run of several
   std::optional<Location> location;
   std::string evidence;  // whole sentences
   std::string advice;

@@ -3,13 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
-#include "analysis/breakdown.h"
 #include "analysis/diagnose.h"
-#include "analysis/recipe_status.h"
-#include "base/json.h"
-#include "store/notes.h"
+#include "analysis/diagnose_segments.h"
 
 namespace torchpulse {
 namespace {
@@ -33,169 +30,94 @@ std::string verdict_of(const Run& run, const Report& report) {
   return running ? "Healthy so far: no problem found." : "Healthy: no problem found.";
 }
 
-Json location_json(const std::optional<Location>& location) {
-  return location ? Json{{"file", location->file}, {"line", location->line}} : Json();
+std::vector<Summary> summarize_ranks(const Run& run) {
+  std::vector<Summary> summaries;
+  for (const Rank& rank : run.ranks) summaries.push_back(summarize(rank));
+  return summaries;
 }
 
-Json steps_json(const Rank& rank, const Summary& summary) {
-  const bool found = rank.source != StepSource::none;
-  return {{"count", summary.step_count},
-          {"source", found ? Json(kStepSourceNames[static_cast<size_t>(rank.source)]) : Json()},
-          {"median_ms", summary.median_ms},
-          {"mean_ms", summary.mean_ms},
-          {"p95_ms", summary.p95_ms},
-          {"batch_size", summary.batch_size},
-          {"samples_per_s", summary.samples_per_s},
-          {"warmup", summary.warmup_steps}};
+// `summary` is that of the rank's main segment.
+void add_whole_run(const Rank& rank, Summary& summary) {
+  const std::vector<LoadedSegment> segments = segments_of(rank);
+  if (segments.size() < 2) return;
+  summary.step_count = steps_of_source(rank, segments[main_segment(segments)].segment.source);
+  add_memory_peaks(rank, summary);
 }
 
-Json phases_json(const Summary& summary) {
-  Json shares = Json::object();
-  for (size_t phase = 0; phase < kPhaseCount; ++phase) {
-    shares[std::string(kPhaseNames[phase])] = summary.mean_ms ? Json(summary.phases[phase]) : Json();
+// Other ranks are judged with it if they have gone through the same segments.
+Run view_at(const Run& run, const std::vector<std::vector<LoadedSegment>>& segments, size_t index) {
+  Run view{run.folder, run.info};
+  for (size_t i = 0; i < run.ranks.size(); ++i) {
+    const bool is_alike = segments[i].size() == segments[0].size() && segments[i][index].has_steps &&
+                          segments[i][index].segment.source == segments[0][index].segment.source;
+    if (is_alike) view.ranks.push_back(segment_view(run.ranks[i], segments[i], index));
   }
-  return shares;
+  return view;
 }
 
-Json findings_json(const std::vector<Finding>& findings) {
-  Json list = Json::array();
-  for (const Finding& finding : findings) {
-    list.push_back({{"id", finding.id},
-                    {"severity", kSeverityNames[static_cast<size_t>(finding.severity)]},
-                    {"expected_speedup", finding.expected_speedup},
-                    {"rank", finding.rank},
-                    {"location", location_json(finding.location)},
-                    {"evidence", finding.evidence},
-                    {"advice", finding.advice}});
+void analyze_segments(const Run& run, Report& report) {
+  std::vector<std::vector<LoadedSegment>> segments;
+  for (const Rank& rank : run.ranks) segments.push_back(segments_of(rank));
+  const size_t main = main_segment(segments[0]);
+  SegmentFindings findings(segments[0], main);
+  for (size_t index = 0; index < segments[0].size(); ++index) {
+    const LoadedSegment& loaded = segments[0][index];
+    if (!loaded.has_steps) continue;
+    const Run view = index == main ? Run() : view_at(run, segments, index);
+    const Run& judged = index == main ? *report.main_view : view;
+    const std::vector<Summary> summaries = summarize_ranks(judged);
+    if (index == main) report.main_segment = report.segments.size();
+    report.segments.push_back({loaded.segment, loaded.trains, summaries.front()});
+    findings.add(index, diagnose(judged, summaries, RuleScope::segment));
   }
-  return list;
-}
+  report.findings = findings.take();
 
-Json lines_json(const Rank& rank) {
-  Json list = Json::array();
-  for (const CostlyLine& line : costly_lines(rank)) {
-    const Site& site = *line.site;
-    list.push_back({{"location", location_json(site.location)},
-                    {"phase", kPhaseNames[static_cast<size_t>(site.phase)]},
-                    {"call", site.call},
-                    {"calls", site.calls},
-                    {"time_ms", static_cast<double>(site.time_ns) / 1e6},
-                    {"share", line.share}});
-  }
-  return list;
-}
-
-Json field_json(const std::string& text) { return text; }
-
-Json field_json(double number) {
-  const bool whole = std::abs(number) < 1e15 && number == std::floor(number);
-  return whole ? Json(static_cast<int64_t>(number)) : Json(number);
-}
-
-template <typename Kind>
-Json notes_json(const Rank& rank) {
-  Json list = Json::array();
-  for (const Kind& note : notes_of<Kind>(rank)) {
-    Json& entry = list.emplace_back(Json{{"location", location_json(note.location)}});
-    for (const auto& [key, field] : stored_note(note).fields)
-      entry[key] = std::visit([](const auto& value) { return field_json(value); }, field);
-  }
-  return list;
-}
-
-// What the script set up: its models, optimizers, loaders and batch shapes.
-Json setup_json(const Rank& rank) {
-  return {{"models", notes_json<ModelNote>(rank)},
-          {"optimizers", notes_json<OptimizerNote>(rank)},
-          {"loaders", notes_json<LoaderNote>(rank)},
-          {"shapes", notes_json<ShapeNote>(rank)}};
-}
-
-Json recipe_status_json(const Run& run) {
-  Json list = Json::array();
-  for (const SettingStatus& status : recipe_status(run.info, run.main())) {
-    list.push_back({{"name", status.name},
-                    {"value", status.value},
-                    {"state", kSettingStateNames[static_cast<size_t>(status.state)]},
-                    {"reason", status.fell_short() ? Json(status.reason) : Json()}});
-  }
-  return list;
-}
-
-Json run_json(const Run& run) {
-  const RunInfo& info = run.info;
-  return {{"folder", run.folder},
-          {"name", info.name},
-          {"command", info.command},
-          {"start_unix_s", static_cast<double>(info.start_unix_ns) / 1e9},
-          {"duration_s", static_cast<double>(info.duration_ns) / 1e9},
-          {"host", info.host},
-          {"system", info.system + " " + info.system_version},
-          {"torchpulse", info.torchpulse_version},
-          {"python", run.ranks.empty() ? Json() : Json(run.main().python_version)},
-          {"torch", run.ranks.empty() ? Json() : Json(run.main().torch_version)},
-          {"environment", info.environment},
-          {"settings", info.settings}};
+  const Run counted = counted_view(run);
+  for (Finding& finding : diagnose(counted, summarize_ranks(counted), RuleScope::process))
+    report.findings.push_back(std::move(finding));
+  sort_by_importance(report.findings);
 }
 
 }  // namespace
 
 Report analyze(const Run& run) {
   Report report;
-  for (const Rank& rank : run.ranks) report.ranks.push_back(summarize(rank));
+  if (has_several_segments(run)) report.main_view = std::make_shared<Run>(main_view(run));
+  const Run& shown = report.shown(run);
+  report.ranks = summarize_ranks(shown);
+  if (run.main().segments.size() > 1) {
+    analyze_segments(run, report);
+  } else {
+    for (const LoadedSegment& loaded : segments_of(run.main()))
+      report.segments.push_back({loaded.segment, loaded.trains, report.ranks.front()});
+    report.findings = diagnose(shown, report.ranks);
+  }
+  for (size_t i = 0; i < run.ranks.size(); ++i) add_whole_run(run.ranks[i], report.ranks[i]);
   if (!report.ranks.empty()) report.summary = report.ranks.front();
-  report.findings = diagnose(run, report.ranks);
   report.verdict = verdict_of(run, report);
   return report;
 }
 
-Json report_json(const Run& run, const Report& report) {
-  const Rank& main = run.main();
-  const Summary& summary = report.summary;
-  int64_t dropped = 0;
-  Json ranks = Json::array();
-  for (size_t i = 0; i < run.ranks.size(); ++i) {
-    const Rank& rank = run.ranks[i];
-    dropped += std::clamp<int64_t>(rank.dropped_events, 0, int64_t{1} << 40);
-    ranks.push_back({{"rank", rank.rank},
-                     {"host", rank.host},
-                     {"steps", steps_json(rank, report.ranks[i])},
-                     {"phases", phases_json(report.ranks[i])}});
-  }
-  Json scalars = Json::object();
-  for (const auto& [name, points] : main.scalars) scalars[name] = points.empty() ? Json() : Json(points.back().value);
+Summary summarize_main(const Rank& rank) {
+  if (rank.segments.size() < 2) return summarize(rank);
+  const std::vector<LoadedSegment> segments = segments_of(rank);
+  Summary summary = summarize(segment_view(rank, segments, main_segment(segments)));
+  add_whole_run(rank, summary);
+  return summary;
+}
 
-  return {{"schema", 1},
-          {"status", kStatusNames[static_cast<size_t>(run.info.status)]},
-          {"exit_code", run.info.exit_code},
-          {"signal", run.info.signal},
-          {"dropped_events", dropped},
-          {"verdict", report.verdict},
-          {"device", {{"type", main.device.type}, {"name", device_name(run)}}},
-          {"steps", steps_json(main, summary)},
-          {"phases", phases_json(summary)},
-          {"named_phases", named_phase_shares(main, summary)},
-          {"gpu",
-           {{"busy", summary.gpu_busy},
-            {"source", summary.gpu_source.empty() ? Json() : Json(summary.gpu_source)},
-            {"power_w", summary.power_w},
-            {"energy_j", summary.energy_j},
-            {"energy_per_step_j", summary.energy_per_step_j}}},
-          {"memory",
-           {{"peak_allocated_bytes", summary.peak_allocated_bytes},
-            {"peak_reserved_bytes", summary.peak_reserved_bytes},
-            {"peak_process_bytes", summary.peak_process_bytes},
-            {"peak_workers_bytes", summary.peak_workers_bytes},
-            {"growth_bytes_per_step", summary.growth_bytes_per_step}}},
-          {"loss", {{"first", summary.first_loss}, {"last", summary.last_loss}}},
-          {"scalars", scalars},
-          {"ranks", ranks},
-          {"findings", findings_json(report.findings)},
-          {"lines", lines_json(main)},
-          {"setup", setup_json(main)},
-          {"recipe", recipe_status_json(run)},
-          {"run", run_json(run)},
-          {"missing", run.info.missing}};
+std::vector<size_t> listed_segments(const Report& report, size_t most) {
+  const size_t count = report.segments.size();
+  if (count == 0) return {};
+  std::set<size_t> listed = {report.main_segment, count - 1};
+  for (size_t i = 0; i < count && listed.size() + 1 < most; ++i) {
+    const auto is_about_it = [&](const Finding& finding) {
+      return finding.segment == report.segments[i].segment.number;
+    };
+    if (std::any_of(report.findings.begin(), report.findings.end(), is_about_it)) listed.insert(i);
+  }
+  for (size_t i = 0; i < count && listed.size() < most; ++i) listed.insert(i);
+  return {listed.begin(), listed.end()};
 }
 
 std::string device_name(const Run& run) {

@@ -45,12 +45,40 @@ std::optional<int64_t> usual_batch(std::span<const Step> steps) {
   return most == counts.rend() ? std::nullopt : std::optional<int64_t>(most->first);
 }
 
+std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWindow& window) {
+  const auto after = [steps](int64_t time_ns) {
+    return std::partition_point(steps.begin(), steps.end(), [=](const Step& step) { return step.start_ns <= time_ns; });
+  };
+  const auto first = after(window.start_ns);
+  return {first, std::max(first, after(window.end_ns))};
+}
+
+// A window holds something else if what were steps when it was traced have turned out to be parts of one. Its last
+// step may be the run's, which no other follows.
+bool holds_whole_steps(const Rank& rank, const KernelWindow& window) {
+  if (rank.first_step > 0 && window.start_ns < rank.steps.front().start_ns) return true;
+  return std::ssize(steps_begun_in(rank.steps, window)) >= std::max<int64_t>(window.steps - 1, 1);
+}
+
+// None, if too few others would be left.
+std::vector<int64_t> traced_starts(const Rank& rank, std::span<const Step> steady) {
+  constexpr size_t kMostTraced = 3;  // one in so many
+  std::vector<int64_t> starts;
+  for (const KernelWindow& window : rank.windows) {
+    for (const Step& step : steps_begun_in(steady, window)) starts.push_back(step.start_ns);
+    if (starts.size() * kMostTraced > steady.size()) return {};
+  }
+  std::sort(starts.begin(), starts.end());
+  return starts;
+}
+
 void summarize_steps(std::span<const Step> steps, Summary& summary) {
   std::vector<double> durations;
   durations.reserve(steps.size());
   ByPhase<double> totals{};
   double total = 0, samples = 0, time_with_samples = 0;
   for (const Step& step : steps) {
+    if (summary.was_traced(step)) continue;
     for (size_t phase = 0; phase < kPhaseCount; ++phase) totals[phase] += static_cast<double>(step.phase_ns[phase]);
     const double duration = durations.emplace_back(static_cast<double>(step.duration_ns()));
     total += duration;
@@ -59,7 +87,7 @@ void summarize_steps(std::span<const Step> steps, Summary& summary) {
   }
   if (total <= 0) return;
   for (size_t phase = 0; phase < kPhaseCount; ++phase) summary.phases[phase] = totals[phase] / total;
-  summary.mean_ms = total / static_cast<double>(steps.size()) / kMillisecond;
+  summary.mean_ms = total / static_cast<double>(durations.size()) / kMillisecond;
   summary.median_ms = *quantile_in_place(durations, 0.5) / kMillisecond;
   summary.p95_ms = *quantile_in_place(durations, 0.95) / kMillisecond;
   summary.batch_size = usual_batch(steps);
@@ -87,6 +115,7 @@ std::optional<double> mean_between(const Rank& rank, int64_t from, int64_t to, R
 std::optional<double> busy_from_kernels(const Rank& rank, const Summary& summary) {
   double kernel_ns = 0, steps = 0;
   for (const KernelWindow& window : rank.windows) {
+    if (!holds_whole_steps(rank, window)) continue;
     // A partial load describes the present, for which the latest window stands.
     if (rank.first_step > 0 && window.end_ns < rank.steps.front().start_ns) kernel_ns = steps = 0;
     kernel_ns += static_cast<double>(window.busy_ns);
@@ -119,26 +148,32 @@ void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summ
 void raise_peak(std::optional<int64_t>& peak, std::optional<int64_t> value) { peak = std::max(peak, value); }
 
 void summarize_memory(const Rank& rank, std::span<const Step> steady, Summary& summary) {
-  summary.peak_process_bytes = rank.peak_process_bytes;
+  add_memory_peaks(rank, summary);
   std::vector<double> steps, bytes;
   for (const MemorySample& sample : rank.memory) {
-    raise_peak(summary.peak_allocated_bytes, std::max(sample.allocated_bytes, sample.peak_allocated_bytes));
-    raise_peak(summary.peak_reserved_bytes, std::max(sample.reserved_bytes, sample.peak_reserved_bytes));
-    raise_peak(summary.peak_process_bytes, sample.process_bytes);
     const auto used = rank.device.type == "cpu" ? sample.process_bytes : sample.allocated_bytes;
     if (!used || steady.empty() || sample.time_ns < steady.front().start_ns || sample.time_ns > steady.back().end_ns())
       continue;
     steps.push_back(static_cast<double>(sample.step));
     bytes.push_back(static_cast<double>(*used));
   }
-  for (const SensorSample& sample : rank.sensors) {
-    raise_peak(summary.peak_process_bytes, sample.process_bytes);
-    raise_peak(summary.peak_workers_bytes, sample.workers_bytes);
-  }
   if (steps.size() >= 3) summary.growth_bytes_per_step = robust_slope(steps, bytes);
 }
 
 }  // namespace
+
+void add_memory_peaks(const Rank& rank, Summary& summary) {
+  raise_peak(summary.peak_process_bytes, rank.peak_process_bytes);
+  for (const MemorySample& sample : rank.memory) {
+    raise_peak(summary.peak_allocated_bytes, std::max(sample.allocated_bytes, sample.peak_allocated_bytes));
+    raise_peak(summary.peak_reserved_bytes, std::max(sample.reserved_bytes, sample.peak_reserved_bytes));
+    raise_peak(summary.peak_process_bytes, sample.process_bytes);
+  }
+  for (const SensorSample& sample : rank.sensors) {
+    raise_peak(summary.peak_process_bytes, sample.process_bytes);
+    raise_peak(summary.peak_workers_bytes, sample.workers_bytes);
+  }
+}
 
 std::optional<double> own_gpu_busy(const SensorSample& sample) {
   return sample.gpu_process_busy ? sample.gpu_process_busy : sample.gpu_busy;
@@ -149,6 +184,7 @@ Summary summarize(const Rank& rank) {
   summary.step_count = rank.step_count();
   summary.warmup_steps = count_warmup(rank);
   const auto steady = steady_steps(rank, summary);
+  summary.traced_starts_ns = traced_starts(rank, steady);
   summarize_steps(steady, summary);
   summarize_gpu(rank, steady, summary);
   summarize_memory(rank, steady, summary);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "store/run.h"
@@ -23,9 +24,19 @@ struct Summary {
   std::optional<double> growth_bytes_per_step;  // of allocated memory; of the process on a CPU
 
   std::optional<double> first_loss, last_loss;
+
+  // The starts of the steps that tracing their kernels slowed down, in order. Times leave them out too.
+  std::vector<int64_t> traced_starts_ns;
+  bool was_traced(const Step& step) const {
+    return std::binary_search(traced_starts_ns.begin(), traced_starts_ns.end(), step.start_ns);
+  }
 };
 
+// `rank` is taken as one segment; see segments.h.
 Summary summarize(const Rank& rank);
+
+// Raises the summary's peaks to the rank's.
+void add_memory_peaks(const Rank& rank, Summary& summary);
 
 // The training process's GPU time where the driver tells it apart, and otherwise the whole device's.
 std::optional<double> own_gpu_busy(const SensorSample& sample);

@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "cli/verbs.h"
 #include "record/run_info.h"
-#include "record/session.h"
+#include "record/run_recorder.h"
 
 namespace torchpulse {
 namespace {
@@ -58,11 +58,11 @@ class ParentMessages {
 };
 
 // Nothing if the parent died without a word.
-std::optional<Json> record_until_told(Session& session, ParentMessages& parent) {
+std::optional<Json> record_until_told(RunRecorder& recorder, ParentMessages& parent) {
   while (true) {
     const bool ended = parent.ended();
     if (auto message = parent.next(false); message || ended) return message;
-    session.work(STDIN_FILENO);
+    recorder.work(STDIN_FILENO);
   }
 }
 
@@ -82,19 +82,19 @@ int attach_verb(Arguments& arguments) {
   RunInfo info = describe_run(start->value("name", ""), command);
   info.gpu_timing = environment_variable("TORCHPULSE_GPU_TIMING").value_or("auto");
   const fs::path folder = fs::absolute(out.empty() ? new_run_folder(info.name) : fs::path(out));
-  Session session(folder, std::move(info));
+  RunRecorder recorder(folder, std::move(info));
   for (const Json& cell : start->value("cells", Json::array())) {
-    session.locations().define(cell.value("file", ""), cell.value("name", ""), cell.value("text", ""));
+    recorder.locations().define(cell.value("file", ""), cell.value("name", ""), cell.value("text", ""));
   }
   const std::vector<unsigned char> folder_bytes(folder.native().begin(), folder.native().end());
-  write_all(STDOUT_FILENO, fmt::format("{}\n{:02x}\n", session.address(), fmt::join(folder_bytes, "")));
+  write_all(STDOUT_FILENO, fmt::format("{}\n{:02x}\n", recorder.address(), fmt::join(folder_bytes, "")));
 
-  const Json ending = record_until_told(session, parent).value_or(Json::object());
+  const Json ending = record_until_told(recorder, parent).value_or(Json::object());
   if (ending.contains("discard")) {
-    session.discard();
+    recorder.discard();
     if (out.empty()) rmdir(folder.c_str());
   } else {
-    session.finish(
+    recorder.finish(
         {.code = ending.value("code", std::optional<int>()), .signal = ending.value("signal", std::optional<int>())});
   }
   return 0;

@@ -29,9 +29,10 @@ int compare_verb(Arguments& arguments) {
   refuse_to_replace_other_file(page_file, OutputKind::page);
   const Run a = load_run(resolve_run(name_a));
   const Run b = load_run(resolve_run(name_b));
-  Comparison comparison = compare_runs(a, analyze(a), b, analyze(b));
+  const Report report_a = analyze(a), report_b = analyze(b);
+  Comparison comparison = compare_runs(a, report_a, b, report_b);
   if (percent) comparison.gate = check_gate(comparison, *percent);
-  if (!page_file.empty()) write_file(page_file, compare_page(a, b, comparison));
+  if (!page_file.empty()) write_file(page_file, compare_page(report_a.shown(a), report_b.shown(b), comparison));
   fmt::print("{}", json ? dump_json(comparison_json(comparison)) + "\n"
                         : compare_text(comparison, Terminal::of(STDOUT_FILENO)));
   return comparison.gate && comparison.gate->failed ? 1 : 0;

@@ -38,7 +38,10 @@ void LiveView::read_run(int64_t steps) {
 
 void LiveView::write_tensorboard(const Run& run, const Report& report) {
   try {
-    if (tensorboard_) tensorboard_->update(run, report);
+    if (!tensorboard_) return;
+    // The best source can only rise, so the stream starts anew only when better evidence turns up.
+    has_several_segments(run) ? tensorboard_->update(source_view(run, run.main().source), report)
+                              : tensorboard_->update(run, report);
   } catch (const Error& error) {
     tensorboard_failure_ = error.what();
     tensorboard_.reset();

@@ -19,7 +19,7 @@ struct Verb {
   bool listed = true;
 };
 
-constexpr std::array<Verb, 14> kVerbs = {{
+constexpr std::array<Verb, 15> kVerbs = {{
     {"run", run_verb, "Run a training script, and see where its time and memory go"},
     {"report", report_verb, "Show a run, also while it is running"},
     {"runs", runs_verb, "List the recorded runs"},
@@ -31,6 +31,7 @@ constexpr std::array<Verb, 14> kVerbs = {{
     {"check", check_verb, "Find what would fail or be slow on a Mac's GPU"},
     {"doctor", doctor_verb, "Check that this machine is ready to train"},
     {"bench", bench_verb, "Measure how fast this machine is"},
+    {"replay", replay_verb, "Make a run from the events that `run --keep-events` stored", false},
     {"attach", attach_verb, "The recorder behind torchpulse.record()", false},
     {"confine", confine_verb, "Protects the user's files, and then becomes a trial's command", false},
     {"sensor-process", sensor_process_verb, "Reads private sensor interfaces for another verb", false},

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/outputs.h"
+#include "cli/segment_option.h"
 #include "cli/verbs.h"
 #include "present/html/html.h"
 #include "present/terminal/report_text.h"
@@ -28,6 +29,7 @@ int report_verb(Arguments& arguments) {
   arguments.positionals("RUN", names, "A run's folder (default: the latest), or those of a job's nodes");
   arguments.flag("--json", json, "Print one JSON document");
   arguments.option("--html", "FILE", html, "Write one page that needs no network");
+  SegmentOption segment(arguments);
   arguments.parse();
 
   if (names.empty()) names.emplace_back();
@@ -42,12 +44,12 @@ int report_verb(Arguments& arguments) {
     return 0;
   }
 
-  const Run run = load_runs(folders);
+  const Run run = segment.apply(load_runs(folders));
   const Report report = analyze(run);
   if (!html.empty()) write_report_page(html, run_page(run, report));
   if (json) {
     Json document = report_json(run, report);
-    const auto ops = ops_profile(run.main());
+    const auto ops = ops_profile(report.shown(run).main());
     document["ops"] = ops ? ops_json(*ops) : Json();
     fmt::print("{}\n", dump_json(document));
   } else if (html.empty()) {

@@ -45,6 +45,7 @@ int run_verb(Arguments& arguments) {
   arguments.choice("--gpu-timing", {"auto", "kernels", "sensors"}, options.gpu_timing,
                    "The source of GPU time; a Mac has only sensors");
   arguments.flag("--ops", ops, "Time the layers and operators of a few steps");
+  arguments.flag("--keep-events", options.keep_events, "Also store the raw events, to report a misread loop");
   arguments.command(words);
   arguments.parse();
 

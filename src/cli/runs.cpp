@@ -28,7 +28,7 @@ ListedRun list_run(const fs::path& folder) {
     const Run run = load_run(folder, {.last_steps = kStepsSummarised});
     listed.info = run.info;
     listed.device = run.main().device.type;
-    listed.summary = summarize(run.main());
+    listed.summary = summarize_main(run.main());
   } catch (const Error& error) {
     listed.error = error.what();
   }

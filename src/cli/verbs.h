@@ -16,6 +16,7 @@ int tune_verb(Arguments& arguments);
 int check_verb(Arguments& arguments);
 int doctor_verb(Arguments& arguments);
 int bench_verb(Arguments& arguments);
+int replay_verb(Arguments& arguments);
 int attach_verb(Arguments& arguments);
 int confine_verb(Arguments& arguments);
 int sensor_process_verb(Arguments& arguments);

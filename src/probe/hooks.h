@@ -5,13 +5,22 @@
 
 namespace torchpulse::probe {
 
-// loop_hooks.cpp
+// model_hooks.cpp
 PyObject* on_module_call(const Invocation& call);
 PyObject* on_compiled_graph(const Invocation& call);
-PyObject* on_backward(const Invocation& call);
+PyObject* on_trace(const Invocation& call);
+
+// loader_hooks.cpp
 PyObject* on_loader_iter(const Invocation& call);
 PyObject* on_loader_next(const Invocation& call);
+
+// collectives.cpp
 PyObject* on_collective(const Invocation& call);
+
+// training_hooks.cpp
+// The next backward pass is of a multiple of this loss.
+void note_unscaled_loss(PyObject* loss);
+PyObject* on_backward(const Invocation& call);
 PyObject* on_step_begin(const Invocation& call);
 PyObject* on_step_end(const Invocation& call);
 // An optimizer's own step function. torch.compile folds the optimizer's hooks away, but breaks its graph to call this.
@@ -26,5 +35,6 @@ PyObject* on_synchronize(const Invocation& call);
 PyObject* on_move(const Invocation& call);
 PyObject* on_copy_into(const Invocation& call);
 PyObject* on_new_tensor(const Invocation& call);
+PyObject* on_enter_mode(const Invocation& call);
 
 }  // namespace torchpulse::probe

@@ -156,9 +156,9 @@ bool begin() {
   return true;
 }
 
-void end() {
+void end(int64_t steps) {
   trace.cupti.disable(kConcurrentKernel);
-  emit({.type = Type::window_end});
+  emit(wire::WindowEnd{steps}.pack());
 }
 
 void collect(bool whole) {
@@ -174,12 +174,9 @@ void collect(bool whole) {
     if (record.name.empty()) break;
     const auto [name, is_new] = names.try_emplace(record.name);
     if (is_new) name->second = name_number(readable_name(record.name));
-    emit({.type = Type::kernel,
-          .site = name->second,
-          .a = record.start + trace.clock_offset_ns,
-          .b = record.end - record.start});
+    emit(wire::Kernel{name->second, record.start + trace.clock_offset_ns, record.end - record.start}.pack());
   }
-  emit({.type = Type::window_done, .a = static_cast<int64_t>(records.size()), .b = time_covered(records)});
+  emit(wire::WindowDone{std::ssize(records), time_covered(records)}.pack());
 }
 
 void detach_in_next_call() {

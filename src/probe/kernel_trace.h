@@ -1,12 +1,14 @@
 // Kernel records from CUPTI, which PyTorch's CUDA builds have already loaded.
 #pragma once
 
+#include <cstdint>
+
 namespace torchpulse::probe::kernels {
 
 // Traces the kernels launched from now on. False if CUPTI is absent or another tool uses it.
 bool begin();
-// Traces no more launches.
-void end();
+// Traces no more launches. Those traced were of so many whole steps.
+void end(int64_t steps);
 // Reports the window if it is `whole`, and otherwise drops it. Its kernels must have finished.
 void collect(bool whole);
 // Tracing slows every launch until CUPTI is detached, which is safe only inside a CUDA call. So this arranges for it

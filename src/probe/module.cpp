@@ -1,6 +1,4 @@
 // torchpulse._probe: the functions that the Python side calls. _probe.pyi describes them.
-#include <bit>
-
 #include "probe/collectives.h"
 #include "probe/hooks.h"
 #include "probe/kernel_trace.h"
@@ -28,7 +26,10 @@ PyObject* py_configure(PyObject*, PyObject* table) {
                                                 {"float32", &to.float32},
                                                 {"is_grad_enabled", &to.is_grad_enabled},
                                                 {"set_eval_frame", &to.set_eval_frame},
+                                                {"disable_modes", &to.disable_modes},
                                                 {"wake", &to.wake},
+                                                {"begin_look", &to.begin_look},
+                                                {"end_look", &to.end_look},
                                                 {"describe_model", &to.describe_model},
                                                 {"describe_optimizer", &to.describe_optimizer},
                                                 {"describe_loader", &to.describe_loader},
@@ -41,8 +42,7 @@ PyObject* py_configure(PyObject*, PyObject* table) {
     PyObject* value = PyDict_GetItemString(table, name);
     if (value) *slot = Ref::borrow(value == Py_None ? nullptr : value);
   }
-  if (PyObject* type = to.tensor_type.get())
-    state.tensor = {{type, "shape"}, {type, "dtype"}, {type, "is_cpu"}, {type, "numel"}, {type, "data_ptr"}};
+  if (PyObject* type = to.tensor_type.get()) state.tensor = TensorMembers(type);
   return none();
 }
 
@@ -73,7 +73,8 @@ PyObject* py_intercept(PyObject*, PyObject* arguments) {
                                                             {"next", on_loader_next},   {"collective", on_collective},
                                                             {"read", on_read},          {"synchronize", on_synchronize},
                                                             {"move", on_move},          {"copy", on_copy_into},
-                                                            {"new", on_new_tensor},     {"step", on_step_function}};
+                                                            {"new", on_new_tensor},     {"step", on_step_function},
+                                                            {"trace", on_trace},        {"mode", on_enter_mode}};
   PyObject* callable = nullptr;
   const char *hook_name = nullptr, *call_name = nullptr;
   if (!PyArg_ParseTuple(arguments, "Oss", &callable, &hook_name, &call_name)) return nullptr;
@@ -124,7 +125,7 @@ PyObject* py_enter(PyObject*, PyObject* name) {
 PyObject* py_enter_collective(PyObject*, PyObject*) { return PyLong_FromLong(enter_collective()); }
 
 PyObject* py_gpu_stall(PyObject*, PyObject* ns) {
-  emit({.type = Type::gpu_stall, .a = integer_or(ns, 0)});
+  emit(wire::GpuStall{integer_or(ns, 0)}.pack());
   return none();
 }
 
@@ -140,8 +141,21 @@ PyObject* py_begin_scaled_step(PyObject*, PyObject* optimizer) {
 PyObject* py_end_scaled_step(PyObject*, PyObject*) { return none_unless_interrupted(end_optimizer(true)); }
 
 PyObject* py_unscaled_loss(PyObject*, PyObject* loss) {
-  if (observing(Claim::weak) && is_plain_tensor(loss)) state.now.unscaled_loss = Ref::borrow(loss);
+  note_unscaled_loss(loss);
   return none();
+}
+
+PyObject* py_begin_capture(PyObject*, PyObject* graph) {
+  begin_capture(graph);
+  return none();
+}
+
+PyObject* py_begin_replay(PyObject*, PyObject* graph) {
+  return begin_replay(graph) ? Ref::borrow(graph).release() : none();
+}
+
+PyObject* py_end_replay(PyObject*, PyObject* graph) {
+  return none_unless_interrupted(graph == Py_None || end_replay(graph));
 }
 
 PyObject* py_step(PyObject*, PyObject* arguments) {
@@ -152,8 +166,8 @@ PyObject* py_step(PyObject*, PyObject* arguments) {
   const int64_t loss_number = report_loss(loss);
   if (loss_number < 0) return nullptr;
   state.last_event_ns = now_ns();
-  emit({.type = Type::step, .a = samples, .b = loss_number});
-  return none_unless_interrupted(after_evidence(Evidence::explicit_call, 0));
+  const bool is_step = emit_to_segmenter(wire::ExplicitStep{samples, loss_number}.pack());
+  return none_unless_interrupted(!is_step || after_step());
 }
 
 PyObject* py_phase(PyObject*, PyObject* arguments) {
@@ -161,7 +175,7 @@ PyObject* py_phase(PyObject*, PyObject* arguments) {
   int entering = 0;
   if (!PyArg_ParseTuple(arguments, "Up", &name, &entering)) return nullptr;
   if (observing(Claim::loop))
-    emit({.type = entering ? Type::phase_enter : Type::phase_leave, .site = name_number(text_of(name))});
+    emit_to_segmenter({.type = entering ? Type::phase_enter : Type::phase_leave, .site = name_number(text_of(name))});
   return none();
 }
 
@@ -173,7 +187,7 @@ PyObject* py_scalar(PyObject*, PyObject* arguments) {
   if (state.mode != Mode::on) return none();
   const bool can_defer = !state.now.thread || state.now.thread == PyThreadState_Get();
   const int64_t number = can_defer || PyFloat_Check(value) ? report_loss(value) : 0;
-  if (number > 0) emit({.type = Type::scalar, .site = name_number(text_of(name)), .a = number});
+  if (number > 0) emit(wire::Scalar{name_number(text_of(name)), number}.pack());
   return none_unless_interrupted(number >= 0);
 }
 
@@ -181,17 +195,17 @@ PyObject* py_loss(PyObject*, PyObject* arguments) {
   long long number = 0;
   double value = 0;
   if (!PyArg_ParseTuple(arguments, "Ld", &number, &value)) return nullptr;
-  emit({.type = Type::loss, .a = number, .b = std::bit_cast<int64_t>(value)});
+  emit(wire::Loss{number, value}.pack());
   return none();
 }
 
 PyObject* py_memory(PyObject*, PyObject* arguments) {
   long long allocated = -1, reserved = -1, peak_allocated = -1, peak_reserved = -1;
   if (!PyArg_ParseTuple(arguments, "|LLLL", &allocated, &reserved, &peak_allocated, &peak_reserved)) return nullptr;
-  if (allocated >= 0) emit({.type = Type::memory, .a = allocated, .b = reserved});
-  if (peak_allocated >= 0) emit({.type = Type::memory_peak, .a = peak_allocated, .b = peak_reserved});
+  if (allocated >= 0) emit(wire::Memory{allocated, wire::size_in(reserved)}.pack());
+  if (peak_allocated >= 0) emit(wire::Memory{peak_allocated, wire::size_in(peak_reserved), true}.pack());
   const ProcessSize size = process_size();
-  emit({.type = Type::process_size, .a = size.bytes, .b = size.peak_bytes});
+  emit(wire::ProcessSize{wire::size_in(size.bytes), wire::size_in(size.peak_bytes)}.pack());
   return PyLong_FromLongLong(size.bytes);
 }
 
@@ -217,13 +231,54 @@ PyObject* py_tick_soon(PyObject*, PyObject*) {
   return none();
 }
 
-PyObject* py_generation(PyObject*, PyObject*) { return PyLong_FromLong(state.generation); }
+PyObject* py_step_source(PyObject*, PyObject*) {
+  const std::string_view name = kStepSourceNames[static_cast<size_t>(state.now.source)];
+  return PyUnicode_FromStringAndSize(name.data(), std::ssize(name));
+}
 
-PyObject* py_run_sampler(PyObject*, PyObject* arguments) {
-  int generation = 0;
-  long long stall_ns = 0;
-  if (!PyArg_ParseTuple(arguments, "iL", &generation, &stall_ns)) return nullptr;
-  run_sampler(generation, stall_ns);
+PyObject* py_delay_looks(PyObject*, PyObject* steps) {
+  state.now.looks = loops::LookSchedule(integer_or(steps, 0));
+  return none();
+}
+
+PyObject* py_steps_in_look(PyObject*, PyObject*) { return PyLong_FromLongLong(state.now.looks.steps_seen()); }
+
+// For a process that is not recorded, and has hooks of its own.
+PyObject* py_count_call(PyObject*, PyObject* arguments) {
+  static auto& segmenter = *new loops::Segmenter;
+  const char* name = nullptr;
+  unsigned long long identity = 0;
+  if (!PyArg_ParseTuple(arguments, "sK", &name, &identity)) return nullptr;
+  const auto call = call_named(name);
+  if (!call) return nullptr;
+  const auto id = static_cast<uint32_t>(identity >> 32 ^ identity);
+  const Event enter = *call == Call::forward    ? wire::Forward{.module = id, .is_model = true}.pack()
+                      : *call == Call::backward ? wire::Backward{.site = id}.pack()
+                      : *call == Call::step     ? wire::Update{.optimizer = id}.pack()
+                                                : wire::Fetch{.loader = id}.pack();
+  const bool begins_step = segmenter.feed(enter);
+  segmenter.feed(wire::Leave{.call = enter.call}.pack());
+  return PyBool_FromLong(begins_step);
+}
+
+PyObject* py_enable_sampler(PyObject*, PyObject* stall_ns) {
+  state.now.stall_ns = std::max<int64_t>(integer_or(stall_ns, 0), 1);
+  return none();
+}
+
+PyObject* py_pause_sampler(PyObject*, PyObject*) {
+  if (stop_sampler()) state.now.sampler_paused = true;
+  return none();
+}
+
+PyObject* py_end_sampler(PyObject*, PyObject*) {
+  state.now.stall_ns = 0;
+  stop_sampler();
+  return none();
+}
+
+PyObject* py_end_kernels(PyObject*, PyObject* steps) {
+  kernels::end(integer_or(steps, 0));
   return none();
 }
 
@@ -272,10 +327,19 @@ PyMethodDef methods[] = {
     {"want_wait", py_want_wait, METH_NOARGS},
     {"device_seen", py_device_seen, METH_NOARGS},
     {"tick_soon", py_tick_soon, METH_NOARGS},
-    {"generation", py_generation, METH_NOARGS},
-    {"run_sampler", py_run_sampler, METH_VARARGS},
+    {"step_source", py_step_source, METH_NOARGS},
+    {"delay_looks", py_delay_looks, METH_O},
+    {"steps_in_look", py_steps_in_look, METH_NOARGS},
+    {"count_call", py_count_call, METH_VARARGS},
+    {"begin_capture", py_begin_capture, METH_O},
+    {"end_capture", py_action<end_capture>, METH_NOARGS},
+    {"begin_replay", py_begin_replay, METH_O},
+    {"end_replay", py_end_replay, METH_O},
+    {"enable_sampler", py_enable_sampler, METH_O},
+    {"pause_sampler", py_pause_sampler, METH_NOARGS},
+    {"end_sampler", py_end_sampler, METH_NOARGS},
     {"begin_kernels", py_question<kernels::begin>, METH_NOARGS},
-    {"end_kernels", py_action<kernels::end>, METH_NOARGS},
+    {"end_kernels", py_end_kernels, METH_O},
     {"collect_kernels", py_collect_kernels, METH_O},
     {"detach_kernels", py_action<kernels::detach_in_next_call>, METH_NOARGS},
     {"kernels_attached", py_question<kernels::attached>, METH_NOARGS},

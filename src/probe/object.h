@@ -49,26 +49,15 @@ inline Ref attribute(PyObject* object, PyObject* name) {
   return object ? quietly(PyObject_GetAttr(object, name)) : Ref();
 }
 
+// From the object's own dictionary, so that no property or __getattr__ of the script's runs.
+inline Ref stored_attribute(PyObject* object, PyObject* name) {
+  const Ref fields = object ? quietly(PyObject_GenericGetDict(object, nullptr)) : Ref();
+  return Ref::borrow(fields && PyDict_Check(fields.get()) ? PyDict_GetItem(fields.get(), name) : nullptr);
+}
+
 inline Ref call_method(PyObject* object, PyObject* name) {
   return quietly(PyObject_CallMethodObjArgs(object, name, nullptr));
 }
-
-// A C-level property or method of a type, looked up once: a step's own work pushes Python's tables out of the cache.
-class Member {
- public:
-  Member() = default;
-  Member(PyObject* type, const char* name) : descriptor_(quietly(PyObject_GetAttrString(type, name))) {
-    if (descriptor_) get_ = reinterpret_cast<descrgetfunc>(PyType_GetSlot(Py_TYPE(descriptor_.get()), Py_tp_descr_get));
-  }
-  Ref of(PyObject* object) const { return get_ ? quietly(get_(descriptor_.get(), object, nullptr)) : Ref(); }
-  Ref call(PyObject* object) const {
-    return descriptor_ ? quietly(PyObject_CallFunctionObjArgs(descriptor_.get(), object, nullptr)) : Ref();
-  }
-
- private:
-  Ref descriptor_;
-  descrgetfunc get_ = nullptr;
-};
 
 inline int64_t integer_or(PyObject* object, int64_t fallback) {
   if (!object || !PyLong_Check(object)) return fallback;

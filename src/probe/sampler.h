@@ -1,10 +1,15 @@
+// A thread that looks at the training thread's stack a few times a second, to find the lines behind the time that no
+// hook explains and the place of a stall. It runs no Python code and touches no tensor. It is the system's own thread,
+// since a script can replace Python's, as gevent does. Each function needs the GIL.
 #pragma once
 
 namespace torchpulse::probe {
 
-// The body of a thread that looks at the training thread's stack a few times a second, to find the lines behind the
-// time that no hook explains and the place of a stall. It runs no Python code and touches no tensor. It is called with
-// the GIL, and returns when the recording ends.
-void run_sampler(int generation, long long stall_ns);
+// Does nothing if it runs, or if the recording wants none.
+void start_sampler();
+// Lets go of the GIL until the thread has ended. False if there was none.
+bool stop_sampler();
+// In a forked child, which has no such thread.
+void forget_sampler();
 
 }  // namespace torchpulse::probe

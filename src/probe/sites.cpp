@@ -38,8 +38,8 @@ uint32_t define_line(const Ref& frame, const Ref& code) {
   const std::string key = file + ':' + std::to_string(line);
   if (const auto known = lines.find(key); known != lines.end()) return known->second;
   const auto number = static_cast<uint32_t>(lines.size() + 1);
-  const bool defined = number <= kMaxLines &&
-                       emit_text({.type = Type::site, .site = number, .b = line}, file + '\0' + function_of(code));
+  const bool defined =
+      number <= kMaxLines && emit_text(wire::SiteDefinition{number, line}.pack(), file + '\0' + function_of(code));
   return defined ? lines[key] = number : 0;
 }
 
@@ -86,15 +86,15 @@ uint32_t usual_site(Call call, int64_t identity) {
   // A prime, so that the checks do not keep step with a loop's own period.
   constexpr uint32_t kAgreeing = 32, kCheckEvery = 61;
   // A step often calls several modules, such as a model and a loss, or two optimizers.
-  auto& habits = state.now.habits[static_cast<size_t>(call)];
-  auto found = std::find_if(habits.begin(), habits.end(), [&](const SiteHabit& it) { return it.identity == identity; });
-  SiteHabit& habit = found != habits.end() ? *found : habits[state.now.habits_begun++ % habits.size()];
+  auto& known = state.now.usual_sites[static_cast<size_t>(call)];
+  auto found = std::find_if(known.begin(), known.end(), [&](const UsualSite& it) { return it.identity == identity; });
+  UsualSite& usual = found != known.end() ? *found : known[state.now.usual_sites_begun++ % known.size()];
   const int64_t typical = state.typical_step_ns.load(std::memory_order_relaxed);
-  const bool trusted = habit.identity == identity && habit.streak >= kAgreeing && typical > 0 && typical < kShortStep;
-  if (trusted && ++habit.skipped % kCheckEvery != 0) return habit.site;
+  const bool trusted = usual.identity == identity && usual.streak >= kAgreeing && typical > 0 && typical < kShortStep;
+  if (trusted && ++usual.skipped % kCheckEvery != 0) return usual.site;
   const uint32_t site = current_site();
-  habit = {identity, site,
-           habit.identity == identity && habit.site == site ? std::min(habit.streak + 1, kAgreeing) : 0};
+  usual = {identity, site,
+           usual.identity == identity && usual.site == site ? std::min(usual.streak + 1, kAgreeing) : 0};
   return site;
 }
 

@@ -1,7 +1,5 @@
 #include "probe/spans.h"
 
-#include <bit>
-
 namespace torchpulse::probe {
 namespace {
 
@@ -17,34 +15,49 @@ std::optional<double> cpu_element(PyObject* tensor) {
     if (data) return *static_cast<const float*>(data);
   }
   const bool was_in_wait = std::exchange(state.now.in_wait, true);
-  const Ref value = call_method(tensor, TORCHPULSE_NAME("item"));
+  const Ref value = state.tensor.item.call(tensor);
   state.now.in_wait = was_in_wait;
   return float_in(value.get());
 }
 
+bool end_look(int64_t steps) {
+  const Ref count(PyLong_FromLongLong(steps));
+  return static_cast<bool>(call_back(state.callbacks.end_look.get(), count.get()));
+}
+
+// Counts the step, and calls the Python tick if that is due.
+bool tick(int64_t time_ns) {
+  Recording& now = state.now;
+  if (now.source > now.counted_source) {
+    now.counted_source = now.source;
+    now.steps = 0;
+    now.first_step_ns = time_ns;
+    now.next_tick_ns = 0;
+  }
+  const int64_t step = now.steps++;
+  if (step == 1) start_sampler();
+  if (time_ns < now.next_tick_ns && step != 1) return true;
+  if (step > 0) state.typical_step_ns = (time_ns - now.first_step_ns) / step;
+  const Ref number(PyLong_FromLongLong(step));
+  const Ref pause = call_back(state.callbacks.tick.get(), number.get());
+  now.next_tick_ns = time_ns + integer_or(pause.get(), kSecond);
+  return static_cast<bool>(pause);
+}
+
 }  // namespace
 
-bool after_evidence(Evidence evidence, int64_t identity) {
-  constexpr int kMissesToMoveOn = 16;
+bool after_step() {
+  using Action = loops::LookSchedule::Action;
   Recording& now = state.now;
-  if (evidence < now.best) return true;
-  const int64_t time = state.last_event_ns.load(std::memory_order_relaxed);
-  if (evidence > now.best) {
-    now.best = evidence;
-    now.ticks = now.next_tick_ns = 0;
-  } else if (identity != now.anchor && ++now.anchor_misses < kMissesToMoveOn) {
-    return true;
+  if (now.generation_seen != now.segmenter.generation()) {
+    now.generation_seen = now.segmenter.generation();
+    if (now.looks.restart() && !end_look(0)) return false;
   }
-  now.anchor = identity;
-  now.anchor_misses = 0;
-  if (now.ticks++ == 0) now.first_tick_ns = time;
-  if (time < now.next_tick_ns) return true;
-
-  if (now.ticks > 1) state.typical_step_ns = (time - now.first_tick_ns) / (now.ticks - 1);
-  const Ref step(PyLong_FromLongLong(now.ticks - 1));
-  const Ref pause = call_back(state.callbacks.tick.get(), step.get());
-  state.now.next_tick_ns = time + integer_or(pause.get(), kSecond);
-  return static_cast<bool>(pause);
+  const int64_t time_ns = state.last_event_ns.load(std::memory_order_relaxed);
+  const Action action = now.looks.after_step(time_ns);
+  if (action == Action::end && !end_look(loops::LookSchedule::kSteps)) return false;
+  if (!tick(time_ns)) return false;
+  return action != Action::begin || call_back(state.callbacks.begin_look.get());
 }
 
 int64_t report_loss(PyObject* loss) {
@@ -59,7 +72,7 @@ int64_t report_loss(PyObject* loss) {
     value = cpu_element(loss);
   }
   if (!value) return 0;
-  emit({.type = Type::loss, .a = ++state.now.losses, .b = std::bit_cast<int64_t>(*value)});
+  emit(wire::Loss{++state.now.losses, *value}.pack());
   return state.now.losses;
 }
 

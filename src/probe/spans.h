@@ -1,6 +1,7 @@
 // The spans of the training thread, and the end of a step.
 #pragma once
 
+#include "probe/sampler.h"
 #include "probe/state.h"
 
 namespace torchpulse::probe {
@@ -14,33 +15,56 @@ inline bool inside_opaque_span() {
   return inner != Call::forward && inner != Call::step;
 }
 
+inline bool inside_forward() { return state.now.depth > 0 && state.now.spans[state.now.depth - 1] == Call::forward; }
+
+inline bool inside_span(Call call) {
+  const Recording& now = state.now;
+  return std::count(now.spans.begin(), now.spans.begin() + now.depth, call) > 0;
+}
+
+// The graph that the script is capturing, or null.
+inline CapturedGraph* captured_graph() {
+  const auto found = state.now.graphs.find(state.now.capturing);
+  return found == state.now.graphs.end() ? nullptr : &found->second;
+}
+
 // Returns the depth to pass to leave_span.
 inline uint8_t enter_span(Event event) {
   Recording& now = state.now;
   event.type = Type::enter;
   event.depth = now.depth;
-  emit(event);
+  if (now.step_depth >= now.depth) now.step_depth.reset();
+  if (emit_to_segmenter(event)) now.step_depth = now.depth;
   now.spans[now.depth] = event.call;
   state.between_spans.store(false, std::memory_order_relaxed);
   return now.depth++;
 }
 
 // Also ends any span inside it that an exception left open.
-inline void leave_span(uint8_t depth, uint8_t flags = 0, int64_t value = 0) {
+inline void leave_span(uint8_t depth, bool failed = false, uint32_t batch_size = 0) {
   Recording& now = state.now;
   if (depth >= now.depth) return;
-  const int64_t time = now_ns();
-  emit({.time_ns = time, .type = Type::leave, .call = now.spans[depth], .depth = depth, .flags = flags, .a = value});
+  Event event = wire::Leave{now.spans[depth], depth, failed, batch_size}.pack();
+  event.time_ns = now_ns();
+  emit_to_segmenter(event);
   now.depth = depth;
-  state.last_event_ns.store(time, std::memory_order_relaxed);
+  state.last_event_ns.store(event.time_ns, std::memory_order_relaxed);
   state.between_spans.store(depth == 0, std::memory_order_relaxed);
+  if (now.sampler_paused) start_sampler();
 }
 
-// Evidence of a step has ended; `identity` tells one optimizer, module or line from another. Calls the Python tick when
-// that is due. False, with the script's exception set, if that was interrupted.
-bool after_evidence(Evidence evidence, int64_t identity);
+// The mark that began a step has ended. Calls into Python if a tick is due, or a close look begins or ends. False, with
+// the script's exception set, if that was interrupted.
+bool after_step();
 
-// What a hook returns once it has called after_evidence or a callback.
+// The span at `depth` has ended well. False as after_step() is.
+inline bool after_span(uint8_t depth) {
+  if (state.now.step_depth != depth) return true;
+  state.now.step_depth.reset();
+  return after_step();
+}
+
+// What a hook returns once it has called after_span or a callback.
 inline PyObject* unless_interrupted(bool fine, PyObject* result) {
   if (fine) return result;
   Py_XDECREF(result);

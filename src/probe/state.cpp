@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include "probe/notes.h"
+#include "probe/sampler.h"
+#include "probe/spans.h"
 
 namespace torchpulse::probe {
 namespace {
@@ -14,7 +16,8 @@ void after_fork_in_child() {
   state.now.thread = nullptr;
   state.now.depth = 0;
   state.muted = 0;
-  ++state.generation;
+  state.now.sampler_paused = false;
+  forget_sampler();
 }
 
 // The capsule dies with the thread's state, so the sampler never looks at a thread that has gone.
@@ -32,16 +35,17 @@ void adopt_thread() {
   state.now.depth = 0;
   state.now.in_wait = false;
   state.now.nested_steps = 0;
+  state.now.capturing = nullptr;
 }
 
 bool may_take_over(Claim claim) {
   const Recording& now = state.now;
-  if (!now.thread) return claim != Claim::weak || now.best <= Evidence::read;
+  if (!now.thread) return claim != Claim::weak || now.source <= StepSource::read;
   // The autograd engine's threads work for the training thread's backward call, and a thread that loads data is none.
   if (claim == Claim::weak || now.depth > 0 || now.in_wait) return false;
   const bool silent = now_ns() - state.last_event_ns.load(std::memory_order_relaxed) > kSecond;
-  if (claim == Claim::loop) return now.best < Evidence::forward || (silent && now.best == Evidence::forward);
-  return now.best < Evidence::backward || silent;
+  if (claim == Claim::loop) return now.source < StepSource::forward || (silent && now.source == StepSource::forward);
+  return now.source < StepSource::backward || silent;
 }
 
 }  // namespace
@@ -58,9 +62,9 @@ bool connect_to(const std::string& address) {
 
 void disconnect(Mode next) {
   state.mode = next;
-  ++state.generation;
+  stop_sampler();
   state.typical_step_ns = 0;
-  const Recording ended = std::exchange(state.now, {});
+  const Recording ended = std::exchange(state.now, Recording());
   for (const auto& entry : ended.file_kinds) Py_DECREF(entry.first);
 }
 
@@ -76,9 +80,8 @@ bool claim_slowly(Claim claim) {
     adopt_thread();
     return state.now.thread == PyThreadState_Get();
   }
-  const Recording& now = state.now;
-  const bool in_backward = std::count(now.spans.begin(), now.spans.begin() + now.depth, Call::backward) > 0;
-  if (claim == Claim::training && !in_backward && !std::exchange(state.now.threads_noted, true)) {
+  if (claim == Claim::training && !inside_span(Call::backward) && !state.now.threads_noted) {
+    state.now.threads_noted = true;
     emit_text({.type = Type::note}, other_threads_note());
   }
   return false;
@@ -91,6 +94,7 @@ Ref call_back(PyObject* function, PyObject* first, PyObject* second, PyObject* t
   // Another thread's callback must not mute the training thread.
   const bool mutes = !state.now.thread || state.now.thread == PyThreadState_Get();
   state.muted += mutes;
+  const HiddenFromModes hidden;
   Ref result(PyObject_CallFunctionObjArgs(function, first, second, third, nullptr));
   if (mutes && state.muted > 0) --state.muted;
   if (compiler && compiler.get() != Py_None) {

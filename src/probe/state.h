@@ -5,8 +5,12 @@
 #include <unordered_map>
 
 #include "base/clock.h"
-#include "probe/object.h"
+#include "loops/look_schedule.h"
+#include "loops/segmenter.h"
+#include "probe/graphs.h"
+#include "probe/identities.h"
 #include "probe/sites.h"
+#include "probe/tensor_members.h"
 #include "wire/channel.h"
 
 namespace torchpulse::probe {
@@ -21,25 +25,11 @@ enum class Mode : uint8_t {
   on,
 };
 
-// Mirrors the recorder's ranking of evidence, to know when a step has ended.
-enum class Evidence : uint8_t { none, read, forward, backward, optimizer, explicit_call };
-
 // What the Python side lends the hooks; _recorder/lifecycle.py defines them.
 struct Callbacks {
-  Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame;
+  Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame, disable_modes;
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;
-  Ref keep_loss, tick, after_wait;
-};
-
-struct TensorMembers {
-  Member shape, dtype, is_cpu, numel, data_ptr;
-};
-
-struct ModuleFacts {
-  PyTypeObject* type = nullptr;
-  int64_t number = 0;
-  int calls = 0;
-  bool is_model = false;
+  Ref keep_loss, tick, after_wait, begin_look, end_look;
 };
 
 struct SiteKey {
@@ -52,7 +42,7 @@ struct SiteKeyHash {
   size_t operator()(const SiteKey& key) const { return reinterpret_cast<size_t>(key.code) + 31 * key.instruction; }
 };
 
-struct SiteHabit {
+struct UsualSite {
   int64_t identity = 0;
   uint32_t site = 0, streak = 0, skipped = 0;
 };
@@ -69,19 +59,27 @@ struct Recording {
   int nested_steps = 0;  // optimizers inside an optimizer
   bool step_is_guarded = false;
 
-  Evidence best = Evidence::none;
-  int64_t anchor = 0;
-  int anchor_misses = 0;
-  int64_t ticks = 0, first_tick_ns = 0, next_tick_ns = 0;
-  bool want_wait = false, device_seen = false, threads_noted = false;
+  // The recorder has a segmenter of its own, which comes to the same steps from the same events.
+  loops::Segmenter segmenter;
+  StepSource source = StepSource::none;  // the segmenter's, at hand
+  std::optional<uint8_t> step_depth;     // of the open span that has begun a step
+  uint64_t generation_seen = 0;
+  loops::LookSchedule looks;
+  StepSource counted_source = StepSource::none;
+  int64_t steps = 0;  // since the source last got better
+  int64_t first_step_ns = 0, next_tick_ns = 0;
+  int64_t stall_ns = 0;  // for the sampler; 0 for none
+  bool want_wait = false, device_seen = false, threads_noted = false, sampler_paused = false;
 
   int64_t losses = 0;
   int backwards_in_step = 0;
   Ref unscaled_loss;
-  int64_t optimizer = 0, optimizer_streak = 0;
-  const void* optimizer_object = nullptr;
-  std::array<std::array<SiteHabit, 4>, static_cast<size_t>(Call::step) + 1> habits{};
-  size_t habits_begun = 0;
+  bool unscaled_is_divided = false;
+  Identities identities;
+  std::unordered_map<PyObject*, CapturedGraph> graphs;
+  PyObject* capturing = nullptr;
+  std::array<std::array<UsualSite, 4>, static_cast<size_t>(Call::step) + 1> usual_sites{};
+  size_t usual_sites_begun = 0;
   uint64_t last_shape_hash = 0;
   uint32_t last_shape = 0;
   int inner_calls_to_see = 0;  // of a model that is being described
@@ -90,8 +88,6 @@ struct Recording {
   std::unordered_map<SiteKey, uint32_t, SiteKeyHash> sites;
   std::unordered_map<std::string, uint32_t> lines, names;
   std::unordered_map<uint64_t, uint32_t> shapes;
-  std::unordered_map<uintptr_t, ModuleFacts> modules;
-  std::unordered_map<int64_t, bool> optimizers;
 };
 
 struct State {
@@ -104,7 +100,6 @@ struct State {
   std::atomic<int64_t> last_event_ns{0};
   std::atomic<int64_t> typical_step_ns{0};
   std::atomic<bool> between_spans{true};
-  std::atomic<int> generation{0};
 };
 
 // Never destroyed: a hook can run while the process exits.
@@ -114,6 +109,14 @@ inline void emit(Event event) {
   if (state.mode != Mode::on) return;
   if (event.time_ns == 0) event.time_ns = now_ns();
   state.now.ring.write(event);
+}
+
+// For the events that the segmenter reads. True if this one begins a step.
+inline bool emit_to_segmenter(const Event& event) {
+  emit(event);
+  const bool begins_step = state.now.segmenter.feed(event);
+  state.now.source = state.now.segmenter.source();
+  return begins_step;
 }
 
 inline bool emit_text(Event event, std::string_view text) {

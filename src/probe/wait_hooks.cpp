@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "probe/hooks.h"
 #include "probe/spans.h"
 
@@ -22,26 +20,26 @@ Timed run_timed(const Invocation& call) {
 }
 
 // `device_tensor` is the side of the call that is on the GPU, if there is one.
-PyObject* report_wait(const Timed& timed, Event event, PyObject* device_tensor) {
+PyObject* report_wait(const Timed& timed, wire::Wait wait, PyObject* device_tensor) {
   Recording& now = state.now;
-  event.type = Type::wait;
+  wait.duration_ns = timed.end_ns - timed.start_ns;
+  wait.site = current_site();
+  Event event = wait.pack();
   event.time_ns = timed.end_ns;
-  event.a = timed.end_ns - timed.start_ns;
-  event.site = current_site();
-  emit(event);
+  const bool is_step = emit_to_segmenter(event);
   state.last_event_ns.store(timed.end_ns, std::memory_order_relaxed);
 
   bool fine = true;
-  if (device_tensor && !std::exchange(now.device_seen, true)) {
+  if (device_tensor && !now.device_seen) {
+    now.device_seen = true;
     fine = static_cast<bool>(call_back(state.callbacks.note_device.get(), device_tensor));
   }
-  if (fine && now.want_wait && !(event.flags & (wire::kOnHost | wire::kNonBlocking))) {
+  if (fine && now.want_wait && !wait.on_host && !wait.non_blocking) {
     now.want_wait = false;
     fine = static_cast<bool>(
         call_back(state.callbacks.after_wait.get(), device_tensor ? device_tensor : Py_None, timed.result));
   }
-  const bool is_read = now.depth == 0 && wire::is_read(event);
-  return unless_interrupted(fine && (!is_read || after_evidence(Evidence::read, event.site)), timed.result);
+  return unless_interrupted(fine && (!is_step || after_step()), timed.result);
 }
 
 bool is_non_blocking(const Invocation& call) {
@@ -55,10 +53,11 @@ bool is_non_blocking(const Invocation& call) {
 // A copy that stays on one side is no transfer.
 PyObject* report_copy(const Invocation& call, const Timed& timed, bool from_cpu, PyObject* source, PyObject* target) {
   if (!timed.result || !is_plain_tensor(target) || is_on_cpu(target) == from_cpu) return timed.result;
-  Event event{.call = !from_cpu && call.call == Call::to ? Call::cpu : call.call};
-  event.flags = (from_cpu ? wire::kUpload : 0) | (is_non_blocking(call) ? wire::kNonBlocking : 0);
-  event.b = integer_or(attribute(target, TORCHPULSE_NAME("nbytes")).get(), 0);
-  return report_wait(timed, event, from_cpu ? target : source);
+  const wire::Wait wait{.call = !from_cpu && call.call == Call::to ? Call::cpu : call.call,
+                        .upload = from_cpu,
+                        .non_blocking = is_non_blocking(call),
+                        .bytes = integer_or(state.tensor.nbytes.of(target).get(), 0)};
+  return report_wait(timed, wait, from_cpu ? target : source);
 }
 
 }  // namespace
@@ -66,7 +65,7 @@ PyObject* report_copy(const Invocation& call, const Timed& timed, bool from_cpu,
 PyObject* on_read(const Invocation& call) {
   const Recording& now = state.now;
   // Until a GPU is in use a read can only be evidence, and optimizers make many.
-  const bool is_evidence = now.depth == 0 && now.best <= Evidence::read && call.call != Call::nonzero;
+  const bool is_evidence = now.depth == 0 && now.source <= StepSource::read && call.call != Call::nonzero;
   if ((!now.device_seen && !is_evidence) || !watching_waits()) return call.proceed();
   PyObject* tensor = call.convention == Invocation::Convention::vector ? call.argument(0) : call.self;
   if (!is_plain_tensor(tensor)) return call.proceed();
@@ -75,12 +74,9 @@ PyObject* on_read(const Invocation& call) {
 
   const Timed timed = run_timed(call);
   if (!timed.result) return nullptr;
-  Event event{.call = call.call, .flags = static_cast<uint8_t>(on_cpu ? wire::kOnHost : 0)};
-  if (PyFloat_CheckExact(timed.result)) {
-    event.flags |= wire::kHasValue;
-    event.b = std::bit_cast<int64_t>(PyFloat_AsDouble(timed.result));
-  }
-  return report_wait(timed, event, on_cpu ? nullptr : tensor);
+  wire::Wait wait{.call = call.call, .on_host = on_cpu};
+  if (PyFloat_CheckExact(timed.result)) wait.value = PyFloat_AsDouble(timed.result);
+  return report_wait(timed, wait, on_cpu ? nullptr : tensor);
 }
 
 PyObject* on_synchronize(const Invocation& call) {
@@ -111,6 +107,12 @@ PyObject* on_new_tensor(const Invocation& call) {
   const bool from_cpu = !is_plain_tensor(data) || is_on_cpu(data);
   const Timed timed = run_timed(call);
   return report_copy(call, timed, from_cpu, data, timed.result);
+}
+
+PyObject* on_enter_mode(const Invocation& call) {
+  if (!HiddenFromModes::guard_type)
+    HiddenFromModes::guard_type = Ref::borrow(state.callbacks.disable_modes.get()).release();
+  return call.proceed();
 }
 
 }  // namespace torchpulse::probe

@@ -5,80 +5,175 @@
 #include <algorithm>
 
 #include "base/process.h"
+#include "base/secrets.h"
+#include "base/units.h"
+#include "knowledge/device_kind.h"
 #include "record/note_secrets.h"
 #include "store/documents.h"
 
 namespace torchpulse {
 namespace {
 
-constexpr size_t kMaxDefinitions = 16384, kMaxKernels = 2000, kMaxNoteKinds = 64, kMaxMissing = 20;
-constexpr int kMaxNotesOfKind = 500;
+constexpr size_t kMaxDefinitions = 16384, kMaxNameBytes = 256, kMaxKernels = 2000, kMaxMissing = 20;
 // Every window adds to gpu.busy; the first few show what the kernels are.
 constexpr int64_t kWindowsWithKernels = 3;
 
 NoteCount at_most(NoteCount count, int64_t most) { return count <= most ? count : std::nullopt; }
 
+// The text before the first zero byte, and that after it.
+std::pair<std::string, std::string> halves_of(std::string_view text) {
+  const size_t cut = std::min(text.find('\0'), text.size());
+  return {std::string(text.substr(0, cut)), std::string(text.substr(std::min(cut + 1, text.size())))};
+}
+
+template <typename T>
+std::optional<T> try_document(std::string_view text) {
+  try {
+    return from_document<T>(text);
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
-ProcessLog::ProcessLog(RunWriter& writer, Locations& locations, int process, int pid, int64_t origin_ns)
+ProcessLog::ProcessLog(RunWriter& writer, Locations& locations, int process, int pid, int64_t origin_ns,
+                       EventFileWriter* kept)
     : writer_(writer),
       locations_(locations),
+      kept_(kept),
       process_(process),
       origin_ns_(origin_ns),
-      steps_(writer, process, definitions_) {
+      notes_(writer, process),
+      steps_(writer, process, definitions_, [this](int64_t key, int64_t step) { notes_.set_step(key, step); }) {
   rank_.pid = pid;
   rank_.host = host_name();
 }
 
 void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_ns) {
-  using wire::Type;
   if (event.time_ns < origin_ns_ || event.time_ns > latest_ns) {
     ++unreadable_;
     return;
   }
-  event.time_ns -= origin_ns_;
-  if (event.type == Type::leave || event.type == Type::wait || event.type == Type::step)
-    rank_.last_event_ns = event.time_ns;
+  const int64_t time_ns = event.time_ns - origin_ns_;
+  std::optional<std::string> document;
+  if (event.type == wire::Type::site) {
+    document = site_document(wire::SiteDefinition::from(event), text);
+  } else if (event.type == wire::Type::note) {
+    document = note_document(text);
+    if (!document) return;
+  } else if (event.type == wire::Type::stall) {
+    document = text_without_secrets(text);
+  } else if (event.type == wire::Type::kernel) {
+    auto kernel = wire::Kernel::from(event);
+    if (kernel.start_ns < origin_ns_ || kernel.start_ns > latest_ns) return;
+    kernel.start_ns -= origin_ns_;
+    event = kernel.pack();
+  }
+  event.time_ns = time_ns;
+  take(event, document ? *document : text);
+}
+
+std::string ProcessLog::site_document(const wire::SiteDefinition& definition, std::string_view text) {
+  const auto [file, function] = halves_of(text);
+  return to_document(locations_.complete({.file = file, .line = definition.line, .function = function}));
+}
+
+std::optional<std::string> ProcessLog::note_document(std::string_view text) {
+  std::optional<Note> note = try_document<Note>(text);
+  if (!note) {
+    ++unreadable_;
+    return std::nullopt;
+  }
+  if (note->location) note->location = locations_.complete(*note->location);
+  return to_document(without_secrets(std::move(*note)));
+}
+
+void ProcessLog::take(const wire::Event& event, std::string_view text) {
+  using wire::Type;
+  if (kept_) kept_->add(process_, event, text);
   switch (event.type) {
-    case Type::site: {
-      const size_t cut = std::min(text.find('\0'), text.size());
-      const Location place{.file = std::string(text.substr(0, cut)),
-                           .line = static_cast<int>(event.b),
-                           .function = std::string(text.substr(std::min(cut + 1, text.size())))};
-      if (event.site <= kMaxDefinitions) definitions_.sites[event.site] = locations_.complete(place);
-      return;
-    }
+    case Type::site:
     case Type::name:
-      if (event.site <= kMaxDefinitions) definitions_.names[event.site] = text.substr(0, 256);
-      return;
+    case Type::model:
+      return define(event, text);
     case Type::note:
-      return read_note(event, text);
-    case Type::stall: {
-      StallNote note{.seconds = static_cast<double>(event.b) / 1e9, .stack = std::string(text)};
-      note.time_ns = event.time_ns;
-      if (definitions_.sites.contains(event.site)) note.location = definitions_.sites[event.site];
-      return store_note(without_secrets(stored_note(std::move(note))));
-    }
+      if (auto note = try_document<Note>(text)) take_note(std::move(*note), event.time_ns);
+      return;
+    case Type::stall:
+      return take_stall(wire::Stall::from(event), text, event.time_ns);
     case Type::kernel:
-      if (kernels_.size() < kMaxKernels && event.a >= origin_ns_ && event.a <= latest_ns) kernels_.push_back(event);
+      if (kernels_.size() < kMaxKernels) kernels_.push_back(wire::Kernel::from(event));
       return;
     case Type::window_done:
-      return store_window(event);
-    default:
+      return store_window(wire::WindowDone::from(event));
+    case Type::other_thread_call:
+      ++calls_on_other_threads_;
+      return;
+    case Type::process_size:
+      rank_.peak_process_bytes = std::max(rank_.peak_process_bytes, wire::ProcessSize::from(event).peak_bytes);
       return steps_.feed(event);
+    case Type::enter:
+      count_batches(event);
+      return steps_.feed(event);
+    case Type::leave:
+      count_batches(event);
+      [[fallthrough]];
+    case Type::wait:
+    case Type::step:
+      rank_.last_event_ns = event.time_ns;
+      return steps_.feed(event);
+    case Type::loss:
+    case Type::scalar:
+    case Type::phase_enter:
+    case Type::phase_leave:
+    case Type::memory:
+    case Type::memory_peak:
+    case Type::sample:
+    case Type::window_begin:
+    case Type::window_end:
+    case Type::gpu_stall:
+      return steps_.feed(event);
+    case Type::none:
+    case Type::end:
+      return;
   }
 }
 
-void ProcessLog::read_note(const wire::Event& event, std::string_view text) {
-  Note note;
-  try {
-    note = without_secrets(from_document<Note>(text));
-  } catch (const std::exception&) {
-    ++unreadable_;
+void ProcessLog::define(const wire::Event& event, std::string_view text) {
+  if (event.type == wire::Type::model) {
+    // Numbers rise. The first models may serve the whole run, and the latest the present segment.
+    auto& models = definitions_.models;
+    if (models.size() >= kMaxDefinitions) {
+      const auto first = std::next(models.begin(), kMaxDefinitions / 4);
+      models.erase(first, std::next(first, kMaxDefinitions / 2));
+    }
+    const auto model = wire::ModelDefinition::from(event);
+    const auto [type, caller] = halves_of(text.substr(0, 2 * kMaxNameBytes));
+    models[model.module] = {type, caller, model.parameters};
+  } else if (event.site > kMaxDefinitions) {
     return;
+  } else if (event.type == wire::Type::name) {
+    definitions_.names[event.site] = text.substr(0, kMaxNameBytes);
+  } else if (auto location = try_document<Location>(text)) {
+    definitions_.sites[event.site] = std::move(*location);
   }
-  note.time_ns = event.time_ns;
-  if (const auto process = note_as<ProcessNote>(note)) return read_process_note(*process);
+}
+
+void ProcessLog::count_batches(const wire::Event& event) {
+  if (event.call != wire::Call::iter && event.call != wire::Call::next) return;
+  if (event.type == wire::Type::enter) {
+    const auto fetch = wire::Fetch::from(event);
+    fetching_from_ = fetch.loader;
+    if (fetch.begins_pass) notes_.begin_pass(fetch.loader);
+  } else if (event.call == wire::Call::next) {
+    wire::Leave::from(event).failed ? notes_.end_pass(fetching_from_) : notes_.count_batch(fetching_from_);
+  }
+}
+
+void ProcessLog::take_note(Note note, int64_t time_ns) {
+  note.time_ns = time_ns;
+  if (const auto process = note_as<ProcessNote>(note)) return take_process_note(*process);
   if (note.kind == OtherThreadsNote::kKind) {
     if (missing_.size() < kMaxMissing)
       missing_.emplace_back("Several threads train at once, and only one is recorded.");
@@ -88,11 +183,10 @@ void ProcessLog::read_note(const wire::Event& event, std::string_view text) {
     missing_.push_back(fmt::format("The hook for {} is off ({}), so its readings are absent.",
                                    failure->hook.value_or("something"), failure->error.value_or("no reason given")));
   }
-  if (note.location) note.location = locations_.complete(*note.location);
-  store_note(std::move(note));
+  if (const auto key = notes_.add(std::move(note))) steps_.feed(StepReading::note_event(*key, time_ns));
 }
 
-void ProcessLog::read_process_note(const ProcessNote& note) {
+void ProcessLog::take_process_note(const ProcessNote& note) {
   constexpr int64_t kMaxRanks = 10'000'000;
   rank_.rank = static_cast<int>(at_most(note.rank, kMaxRanks).value_or(0));
   rank_.world_size = std::max(1, static_cast<int>(at_most(note.world_size, kMaxRanks).value_or(1)));
@@ -108,53 +202,50 @@ void ProcessLog::read_process_note(const ProcessNote& note) {
   if (note.memory_limit_bytes) device.memory_limit_bytes = note.memory_limit_bytes;
 }
 
-void ProcessLog::store_note(Note note) {
-  note.step = steps_.current_step();
-  const auto model = note_as<ModelNote>(note);
-  auto loader = note_as<LoaderNote>(note);
-  const NoteCount id = model ? model->id : loader ? loader->id : std::nullopt;
-  const auto known = id ? note_keys_.find({note.kind, *id}) : note_keys_.end();
-  if (known == note_keys_.end()) {
-    if (notes_by_kind_.size() >= kMaxNoteKinds && !notes_by_kind_.contains(note.kind)) return;
-    int& count = notes_by_kind_[note.kind];
-    if (count == kMaxNotesOfKind) return;
-    ++count;
-  }
-  const int64_t key = known != note_keys_.end() ? known->second : next_note_key_++;
-  if (id) note_keys_[{note.kind, *id}] = key;
-  if (loader) {
-    loader->training = id && steps_.trains(*id);
-    idle_loaders_.erase(key);
-    if (id && loader->training.is_false()) idle_loaders_[key] = *loader;
-    note = stored_note(*loader);
-  }
-  writer_.put_note(process_, key, note);
+void ProcessLog::take_stall(const wire::Stall& stall, std::string_view stack, int64_t time_ns) {
+  StallNote note{.seconds = static_cast<double>(stall.duration_ns) / 1e9, .stack = std::string(stack)};
+  if (definitions_.sites.contains(stall.site)) note.location = definitions_.sites[stall.site];
+  take_note(stored_note(std::move(note)), time_ns);
 }
 
-void ProcessLog::store_window(const wire::Event& done) {
-  KernelWindow window = steps_.window();
-  window.kernel_count = done.a;
-  window.busy_ns = done.b;
+void ProcessLog::store_window(const wire::WindowDone& done) {
+  steps_.catch_up();
+  KernelWindow window = steps().state().window;
+  window.kernel_count = done.kernel_count;
+  window.busy_ns = done.busy_ns;
   std::map<uint32_t, uint32_t> names;
-  for (const wire::Event& kernel : std::exchange(kernels_, {})) {
+  for (const wire::Kernel& kernel : std::exchange(kernels_, {})) {
     if (windows_ >= kWindowsWithKernels) break;
-    const auto [name, is_new] = names.try_emplace(kernel.site, static_cast<uint32_t>(names.size()));
-    if (is_new) window.names.push_back(definitions_.name(kernel.site));
-    window.kernels.push_back({kernel.a - origin_ns_, kernel.b, name->second});
+    const auto [name, is_new] = names.try_emplace(kernel.name, static_cast<uint32_t>(names.size()));
+    if (is_new) window.names.push_back(definitions_.name(kernel.name));
+    window.kernels.push_back({kernel.start_ns, kernel.duration_ns, name->second});
   }
   if (window.steps > 0 && window.busy_ns > 0) writer_.put_window(process_, windows_++, window);
 }
 
+std::vector<std::string> ProcessLog::missing() const {
+  std::vector<std::string> sentences = missing_;
+  if (calls_on_other_threads_ > 0) {
+    sentences.push_back(
+        fmt::format("Model calls on other threads ({}) are in no step: only one thread at a time is recorded.",
+                    format_count(calls_on_other_threads_)));
+  }
+  if (!rank_.device.type.empty() && device_kind(rank_.device.type) == DeviceKind::unknown) {
+    sentences.push_back(
+        fmt::format("torchpulse cannot read the device {}, so its time, its memory and the losses on it are absent.",
+                    rank_.device.type));
+  }
+  if (steps_.has_too_many_segments()) {
+    sentences.push_back(fmt::format("The run has more than {} segments, and the later ones are shown as one.",
+                                    format_count(loops::Segmenter::kMaxSegments)));
+  }
+  return sentences;
+}
+
 void ProcessLog::write(bool with_sites) {
   steps_.write(with_sites);
-  std::erase_if(idle_loaders_, [this](auto& entry) {
-    LoaderNote loader = entry.second;
-    loader.training = steps_.trains(*loader.id);
-    if (loader.training.is_true()) writer_.put_note(process_, entry.first, stored_note(loader));
-    return loader.training.is_true();
-  });
-  rank_.source = steps_.step_count() > 0 ? steps_.source() : StepSource::none;
-  rank_.peak_process_bytes = std::max(rank_.peak_process_bytes, steps_.peak_process_bytes());
+  notes_.write([this](int64_t loader) { return steps().trains(loader); });
+  rank_.source = steps().best_source();
   writer_.put_rank(process_, rank_);
 }
 

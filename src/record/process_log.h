@@ -1,21 +1,25 @@
 #pragma once
 
+#include "record/event_file.h"
 #include "record/locations.h"
+#include "record/note_log.h"
 #include "record/step_log.h"
-#include "store/notes.h"
 
 namespace torchpulse {
 
 // Everything that one probe reports. It trusts none of it.
 class ProcessLog {
  public:
-  // Events carry the machine's clock, on which the run began at `origin_ns`.
-  ProcessLog(RunWriter& writer, Locations& locations, int process, int pid, int64_t origin_ns);
+  // Events carry the machine's clock, on which the run began at `origin_ns`. `kept`, if given, gets each of them.
+  ProcessLog(RunWriter& writer, Locations& locations, int process, int pid, int64_t origin_ns,
+             EventFileWriter* kept = nullptr);
   ProcessLog(const ProcessLog&) = delete;
   ProcessLog& operator=(const ProcessLog&) = delete;
 
-  // An event from after `latest_ns`, on the machine's clock, is garbage.
+  // An event from the probe. One from after `latest_ns`, on the machine's clock, is garbage.
   void feed(wire::Event event, std::string_view text, int64_t latest_ns);
+  // An event in the form in which it is kept: on the run's clock, with its source lines, and without secrets.
+  void take(const wire::Event& event, std::string_view text);
   void write(bool with_sites);
   void finish();
   // Leaves so much of the machine's time, from now on, out of the run's.
@@ -25,36 +29,40 @@ class ProcessLog {
   // Without its series.
   Rank& rank() { return rank_; }
   const Rank& rank() const { return rank_; }
-  const StepLog& steps() const { return steps_; }
+  // As of the last write.
+  const StepReading& steps() const { return steps_.reading(); }
   const std::string& gpu_uuid() const { return gpu_uuid_; }
   // The type of GPU that its PyTorch was built for, or "cpu".
   const std::string& built_for() const { return built_for_; }
   int64_t unreadable() const { return unreadable_; }
   // Sentences on what its record lacks.
-  const std::vector<std::string>& missing() const { return missing_; }
+  std::vector<std::string> missing() const;
 
  private:
-  void read_note(const wire::Event& event, std::string_view text);
-  void read_process_note(const ProcessNote& note);
-  void store_note(Note note);
-  void store_window(const wire::Event& done);
+  std::string site_document(const wire::SiteDefinition& definition, std::string_view text);
+  std::optional<std::string> note_document(std::string_view text);
+  void define(const wire::Event& event, std::string_view text);
+  void take_note(Note note, int64_t time_ns);
+  void take_process_note(const ProcessNote& note);
+  void take_stall(const wire::Stall& stall, std::string_view stack, int64_t time_ns);
+  void count_batches(const wire::Event& event);
+  void store_window(const wire::WindowDone& done);
 
   RunWriter& writer_;
   Locations& locations_;
+  EventFileWriter* kept_;
   int process_;
   int64_t origin_ns_;
   Rank rank_;
   std::string gpu_uuid_, built_for_;
   Definitions definitions_;
+  NoteLog notes_;
   StepLog steps_;
   std::vector<std::string> missing_;
-  int64_t unreadable_ = 0;
-
-  std::map<std::string, int> notes_by_kind_;
-  std::map<std::pair<std::string, int64_t>, int64_t> note_keys_;  // a later note with the same id replaces the earlier
-  std::map<int64_t, LoaderNote> idle_loaders_;                    // not yet seen to train
-  int64_t next_note_key_ = 0, windows_ = 0;
-  std::vector<wire::Event> kernels_;
+  int64_t unreadable_ = 0, calls_on_other_threads_ = 0;
+  int64_t fetching_from_ = 0;
+  int64_t windows_ = 0;
+  std::vector<wire::Kernel> kernels_;
 };
 
 }  // namespace torchpulse

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "launch/signal_relay.h"
 #include "record/run_info.h"
-#include "record/session.h"
+#include "record/run_recorder.h"
 
 namespace torchpulse {
 namespace {
@@ -16,9 +16,9 @@ Launch probed_launch(const RecordOptions& options) {
   return launch;
 }
 
-bool wants_to_go_on(const RecordOptions& options, Session& session) {
+bool wants_to_go_on(const RecordOptions& options, RunRecorder& recorder) {
   try {
-    return !options.on_progress || options.on_progress(session.progress());
+    return !options.on_progress || options.on_progress(recorder.progress());
   } catch (const std::exception&) {
     return true;  // a display's failure is not the command's
   }
@@ -36,30 +36,31 @@ Exit record(const RecordOptions& options) {
   RunInfo info = describe_run(options.name, options.command.words);
   info.gpu_timing = options.gpu_timing;
   info.settings = options.settings;
-  Session session(options.folder, std::move(info));
-  command.environment[wire::kSocketVariable] = session.address();
+  RunRecorder recorder(options.folder, std::move(info));
+  command.environment[wire::kSocketVariable] = recorder.address();
   std::optional<Child> child;
   if (relay) relay->command_is_starting();
   try {
+    if (options.keep_events) recorder.keep_events();
     child.emplace(command);
   } catch (const Error&) {
-    session.discard();
+    recorder.discard();
     throw;
   }
 
   while (!child->poll()) {
-    if (session.work(watch.fd()) && !wants_to_go_on(options, session)) child->signal(SIGKILL);
+    if (recorder.work(watch.fd()) && !wants_to_go_on(options, recorder)) child->signal(SIGKILL);
     watch.clear();
     if (!relay) continue;
     relay->pass_on(*child);
-    if (relay->has_suspended(*child)) session.suspend([&relay] { relay->suspend(); });
+    if (relay->has_suspended(*child)) recorder.suspend([&relay] { relay->suspend(); });
   }
   const Exit exit = child->wait();
-  session.notice_survivors();
-  session.finish(exit);
+  recorder.notice_survivors();
+  recorder.finish(exit);
   const auto missing_torch = explain_missing_torch(launch, exit);
-  if (missing_torch && !session.has_probe()) {
-    session.discard();
+  if (missing_torch && !recorder.has_probe()) {
+    recorder.discard();
     throw Error(*missing_torch);
   }
   return exit;

@@ -16,6 +16,7 @@ struct RecordOptions {
   std::map<std::string, std::string> settings;  // stored as RunInfo::settings
   std::vector<std::string> plugins;             // as in Launch
   const Sandbox* sandbox = nullptr;
+  bool keep_events = false;  // in a file beside the run's
   // Stand in for the command: pass on the signals that are sent to us. Off, the caller's own handlers stay.
   bool relay_signals = false;
   // Called after each write, about twice a second. False kills the command.

@@ -80,6 +80,19 @@ void keys(Visit visit, Site& site) {
   visit("time_ns", site.time_ns);
   visit("idle_ns", site.idle_ns);
   visit("bytes", site.bytes);
+  visit("segment", site.segment);
+}
+
+template <typename Visit>
+void keys(Visit visit, Segment& segment) {
+  visit("source", segment.source);
+  visit("first_step", segment.first_step);
+  visit("start_ns", segment.start_ns);
+  visit("model", segment.model);
+  visit("model_count", segment.model_count);
+  visit("calls_layers", segment.calls_layers);
+  visit("modules", segment.modules);
+  visit("loaders", segment.loaders);
 }
 
 template <typename Visit>
@@ -201,12 +214,15 @@ T from_document(std::string_view text) {
 
 template std::string to_document(const RunInfo&);
 template std::string to_document(const Rank&);
+template std::string to_document(const Location&);
+template std::string to_document(const Segment&);
 template std::string to_document(const Site&);
 template std::string to_document(const Note&);
 template std::string to_document(const KernelWindow&);
 template RunInfo from_document(std::string_view);
 template Rank from_document(std::string_view);
 template Location from_document(std::string_view);
+template Segment from_document(std::string_view);
 template Site from_document(std::string_view);
 template Note from_document(std::string_view);
 template KernelWindow from_document(std::string_view);

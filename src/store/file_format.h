@@ -12,7 +12,7 @@
 namespace torchpulse::file_format {
 
 constexpr int64_t kApplicationId = 0x54504C53;  // "TPLS"
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr int64_t kWholeRun = -1;  // in place of a process's number
 // Above any real time or size, and low enough that sums of the values cannot overflow.
 constexpr uint64_t kMaxQuantity = uint64_t{1} << 56;

@@ -26,6 +26,17 @@ void check_total_time(const std::vector<Step>& steps) {
   }
 }
 
+// Each segment has a step, and each step a segment. A recorder that could not write may have lost the last steps.
+void check_segments(Rank& rank) {
+  std::erase_if(rank.segments, [&rank](const Segment& segment) { return segment.first_step >= rank.step_count(); });
+  int64_t previous = -1;
+  for (const Segment& segment : rank.segments) {
+    const bool in_order = previous < 0 ? segment.first_step == 0 : segment.first_step > previous;
+    if (!in_order) throw Damaged("its segments are out of order");
+    previous = segment.first_step;
+  }
+}
+
 class ProcessReader {
  public:
   ProcessReader(Database& database, int64_t file_bytes)
@@ -51,6 +62,8 @@ class ProcessReader {
     each_row<Point>("phase", from_step, [&rank](auto& name, auto& point) { rank.named_phases[name].push_back(point); });
     each_row<MemorySample>("memory", from_ns, [&rank](auto&, auto& sample) { rank.memory.push_back(sample); });
     each_row<SensorSample>("sensors", from_ns, [&rank](auto&, auto& sample) { rank.sensors.push_back(sample); });
+    read_documents("segment", rank.segments);
+    check_segments(rank);
     read_documents("site", rank.sites);
     read_documents("note", rank.notes);
     read_windows(rank, !options.last_steps);

@@ -40,6 +40,7 @@ int64_t lead_over(const Rank& reference, const Rank& rank) {
 void delay_rank(Rank& rank, int64_t ns) {
   rank.last_event_ns += ns;
   for (Step& step : rank.steps) step.start_ns += ns;
+  for (Segment& segment : rank.segments) segment.start_ns += ns;
   for (Note& note : rank.notes) note.time_ns += ns;
   for (MemorySample& sample : rank.memory) sample.time_ns += ns;
   for (SensorSample& sample : rank.sensors) sample.time_ns += ns;

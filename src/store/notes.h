@@ -76,6 +76,8 @@ struct ModelNote : NoteOrigin {
   NoteFlag compiled, training, has_conv;
   NoteFlag tf32_matmul, tf32_conv;  // on CUDA
 
+  // Its number in Segment::modules. A module has one note for calls without gradients, and one for calls with them.
+  NoteCount module() const { return id ? NoteCount(*id / 2) : std::nullopt; }
   bool has_float32_weights() const { return dtype == "float32"; }
   bool autocasts_to_half() const { return autocast == "float16" || autocast == "bfloat16"; }
 
@@ -113,8 +115,9 @@ struct OptimizerNote : NoteOrigin {
 struct LoaderNote : NoteOrigin {
   static constexpr std::string_view kKind = "loader";
   NoteCount id;
-  NoteText dataset;  // its class
-  NoteCount length;  // in batches
+  NoteText dataset;   // its class
+  NoteFlag iterable;  // the dataset is an IterableDataset
+  NoteCount length;   // in batches; absent until the end of the first pass if only the script's code knows it
   NoteCount batch_size, num_workers, prefetch_factor;
   NoteFlag persistent_workers, pin_memory;
   NoteText start_method;
@@ -123,6 +126,7 @@ struct LoaderNote : NoteOrigin {
   void each_field(auto visit) {
     visit("id", id);
     visit("dataset", dataset);
+    visit("iterable", iterable);
     visit("length", length);
     visit("batch_size", batch_size);
     visit("num_workers", num_workers);

@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "base/step_source.h"
+
 namespace torchpulse {
 
 enum class Phase : uint8_t {
@@ -37,11 +39,6 @@ struct ByPhase : std::array<T, kPhaseCount> {
   const T& operator[](Phase phase) const { return (*this)[static_cast<size_t>(phase)]; }
 };
 
-// The evidence for steps, weakest first.
-enum class StepSource : uint8_t { none, read, forward, backward, optimizer, explicit_call };
-constexpr std::array<std::string_view, 6> kStepSourceNames = {"none",     "read",      "forward",
-                                                              "backward", "optimizer", "explicit"};
-
 // One iteration, from its first batch or forward call to the next one's. The phases hold all of its wall time.
 struct Step {
   int64_t start_ns = 0;
@@ -65,6 +62,21 @@ struct Step {
   int64_t end_ns() const { return start_ns + duration_ns(); }
 };
 
+// A stretch of steps that one loop made, such as one model of a sweep. It lasts until the next segment's first step.
+struct Segment {
+  static constexpr size_t kMaxListed = 16;
+
+  int64_t number = 0;  // in the run, from 1. It is not stored: segments_of() sets it, and views keep it
+  StepSource source = StepSource::none;
+  int64_t first_step = 0;
+  int64_t start_ns = 0;
+  std::string model;             // the class of the largest model that most steps call; empty if there is none
+  int64_t model_count = 0;       // of the models that most steps call, up to kMaxListed
+  bool calls_layers = false;     // those are all layers of `model`, a method of which calls them
+  std::vector<int64_t> modules;  // the numbers of the models that its steps call, up to kMaxListed
+  std::vector<int64_t> loaders;  // the ids of the loaders that feed its steps, up to kMaxListed
+};
+
 // A line of the user's own code.
 struct Location {
   std::string file;  // relative to the run's working folder if it lies under it
@@ -79,7 +91,7 @@ struct Location {
   }
 };
 
-// What one line cost in one way, over all steps but the first.
+// What one line cost in one way, over all steps of a segment but the first.
 struct Site {
   Location location;
   Phase phase = Phase::other;
@@ -91,6 +103,7 @@ struct Site {
   int64_t time_ns = 0;
   int64_t idle_ns = 0;  // its part of Step::sync_idle_ns or transfer_idle_ns
   int64_t bytes = 0;    // copied
+  int64_t segment = 0;  // in Rank::segments
 };
 
 // A fact about the script, in the form in which it is stored. Read and make one through its struct in store/notes.h.
@@ -171,12 +184,13 @@ struct Rank {
   std::string host;
   std::string python_version, torch_version;
   Device device;
-  StepSource source = StepSource::none;
+  StepSource source = StepSource::none;  // the best of its segments'
   int64_t dropped_events = 0;
   int64_t last_event_ns = 0;                  // when a hook last ran
   std::optional<int64_t> peak_process_bytes;  // the system's own high-water mark
   int64_t first_step = 0;                     // the number of steps[0]; above 0 only in a partial load
   std::vector<Step> steps;
+  std::vector<Segment> segments;  // empty in format 1, whose steps are one segment
   std::vector<Site> sites;
   std::vector<Note> notes;
   std::vector<MemorySample> memory;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -19,8 +20,20 @@ namespace {
 constexpr size_t kChunkBytes = 3800;
 constexpr size_t kMaxPendingBytes = 64 * kMiB;
 constexpr int kWriterPatienceMs = 20;
+constexpr int kSegmentShift = 40;  // of a site's segment in its key
+constexpr std::array<std::string_view, 5> kStreamsByStep = {"steps", "loss", "phase", "scalar", "memory"};
 constexpr const char* kPutDocument =
     "INSERT INTO documents VALUES(?, ?, ?, ?) ON CONFLICT(process, kind, key) DO UPDATE SET json = excluded.json";
+
+bool is_by_step(std::string_view stream) {
+  return std::find(kStreamsByStep.begin(), kStreamsByStep.end(), stream) != kStreamsByStep.end();
+}
+
+template <typename Map, typename Key>
+void lower_to(Map& map, const Key& key, int64_t value) {
+  int64_t& held = map.try_emplace(key, value).first->second;
+  held = std::min(held, value);
+}
 
 Fd create_file(const fs::path& file) {
   Fd handle(open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
@@ -93,7 +106,13 @@ void RunWriter::put_info(const RunInfo& info) { put({file_format::kWholeRun, "ru
 
 void RunWriter::put_rank(int process, const Rank& rank) { put({process, "process", 0}, to_document(rank)); }
 
-void RunWriter::put_site(int process, int64_t key, const Site& site) { put({process, "site", key}, to_document(site)); }
+void RunWriter::put_segment(int process, int64_t index, const Segment& segment) {
+  put({process, "segment", index}, to_document(segment));
+}
+
+void RunWriter::put_site(int process, int64_t key, const Site& site) {
+  put({process, "site", site.segment << kSegmentShift | key}, to_document(site));
+}
 
 void RunWriter::put_note(int process, int64_t key, const Note& note) { put({process, "note", key}, to_document(note)); }
 
@@ -147,37 +166,65 @@ void RunWriter::add_sensors(int process, const SensorSample& sample) {
   append(streams_[{process, "sensors", ""}], sample.time_ns, file_format::pack(sample));
 }
 
-void RunWriter::clear(int process, std::string_view stream) {
-  std::erase_if(streams_, [&](const auto& entry) {
-    return std::get<0>(entry.first) == process && std::get<1>(entry.first) == stream;
-  });
-  cleared_.emplace(process, stream);
-}
-
 void RunWriter::put_provisional_steps(int process, const std::vector<Step>& steps) {
-  clear(process, "provisional");
+  streams_.erase({process, "provisional", ""});
+  void_chunks_[{process, "provisional"}] = 0;
   for (const Step& step : steps) {
     const file_format::ProvisionalStep row{step, step.has_loss ? std::optional(step.loss) : std::nullopt};
     append(streams_[{process, "provisional", ""}], 0, file_format::pack(row));
   }
 }
 
-void RunWriter::restart_steps(int process, bool with_series) {
-  for (const char* stream : {"steps", "provisional", "loss", "phase", "site"}) clear(process, stream);
-  if (with_series) {
-    for (const char* stream : {"scalar", "memory"}) clear(process, stream);
+RunWriter::Bookmark RunWriter::bookmark(int process) const {
+  Bookmark bookmark{process, next_chunk_id_};
+  for (const auto& [key, stream] : streams_) {
+    if (std::get<0>(key) != process || !is_by_step(std::get<1>(key)) || stream.chunks.empty()) continue;
+    bookmark.streams[key] = {{stream.chunks.back()}, stream.previous, stream.row_count};
   }
-  std::erase_if(documents_, [process](const auto& entry) {
-    return std::get<0>(entry.first) == process && std::get<1>(entry.first) == "site";
+  return bookmark;
+}
+
+void RunWriter::rewind(const Bookmark& bookmark, int64_t first_segment) {
+  const int process = bookmark.process;
+  std::erase_if(streams_, [&](const auto& entry) {
+    const StreamKey& key = entry.first;
+    return std::get<0>(key) == process && is_by_step(std::get<1>(key)) && !bookmark.streams.contains(key);
+  });
+  for (const auto& [key, then] : bookmark.streams) {
+    Stream& stream = streams_[key];
+    const Chunk& open = then.chunks.back();
+    std::erase_if(stream.chunks, [&open](const Chunk& chunk) { return chunk.id >= open.id; });
+    stream.chunks.emplace_back(open).written = false;
+    stream.previous = then.previous;
+    stream.row_count = then.row_count;
+  }
+  for (const std::string_view stream : kStreamsByStep) {
+    lower_to(void_chunks_, std::pair(process, stream), bookmark.next_chunk_id);
+  }
+  lower_to(void_segments_, process, first_segment);
+  std::erase_if(documents_, [&](const auto& entry) {
+    const auto& [owner, kind, key] = entry.first;
+    const bool is_void =
+        kind == "site" ? key >> kSegmentShift >= first_segment : kind == "segment" && key >= first_segment;
+    return owner == process && is_void;
   });
 }
 
-void RunWriter::write_pending() {
-  for (const auto& [process, name] : cleared_) {
-    const char* sql = name == "site" ? "DELETE FROM documents WHERE process = ? AND kind = ?"
-                                     : "DELETE FROM chunks WHERE process = ? AND stream = ?";
-    database_.prepare(sql).with(process, name).next();
+void RunWriter::delete_taken_back() {
+  for (const auto& [stream, first_id] : void_chunks_) {
+    database_.prepare("DELETE FROM chunks WHERE process = ? AND stream = ? AND id >= ?")
+        .with(stream.first, stream.second, first_id)
+        .next();
   }
+  for (const auto& [process, first] : void_segments_) {
+    Statement remove = database_.prepare("DELETE FROM documents WHERE process = ? AND kind = ? AND key >= ?");
+    remove.with(process, "segment", first).next();
+    remove.with(process, "site", first << kSegmentShift).next();
+  }
+}
+
+void RunWriter::write_pending() {
+  delete_taken_back();
   Statement put_document = database_.prepare(kPutDocument);
   for (const auto& [key, json] : documents_) {
     put_document.with(std::get<0>(key), std::get<1>(key), std::get<2>(key), json).next();
@@ -234,7 +281,8 @@ void RunWriter::commit() {
     database_.roll_back();
     throw;
   }
-  cleared_.clear();
+  void_chunks_.clear();
+  void_segments_.clear();
   documents_.clear();
   pending_bytes_ = 0;
   std::erase_if(streams_, [this](const auto& entry) { return ended_.contains(std::get<0>(entry.first)); });

@@ -21,6 +21,8 @@ class RunWriter {
 
   void put_info(const RunInfo& info);
   void put_rank(int process, const Rank& rank);
+  void put_segment(int process, int64_t index, const Segment& segment);
+  // The key must be unique within the site's segment, and below 2 to the 40th.
   void put_site(int process, int64_t key, const Site& site);
   void put_note(int process, int64_t key, const Note& note);
   void put_window(int process, int64_t key, const KernelWindow& window);
@@ -33,9 +35,13 @@ class RunWriter {
   void add_sensors(int process, const SensorSample& sample);
   // The steps after those added, as they stand for now. Each call replaces the last.
   void put_provisional_steps(int process, const std::vector<Step>& steps);
-  // Forgets the steps, losses, named phases and sites so far, and `with_series` the scalars and memory samples too:
-  // better evidence has shown that they were no steps.
-  void restart_steps(int process, bool with_series);
+
+  // Later evidence can change what the steps were. rewind() takes back the steps, losses, named phases, scalars and
+  // memory samples added since a bookmark, and the segments from `first_segment` on with their sites. Later bookmarks
+  // are then void.
+  struct Bookmark;
+  Bookmark bookmark(int process) const;
+  void rewind(const Bookmark& bookmark, int64_t first_segment);
 
   // Nothing more of this process will come.
   void end_process(int process) { ended_.insert(process); }
@@ -74,7 +80,7 @@ class RunWriter {
 
   void append(Stream& stream, int64_t key, const file_format::Row& row);
   void put(const DocumentKey& key, std::string json);
-  void clear(int process, std::string_view stream);
+  void delete_taken_back();
   void write_pending();
 
   fs::path file_;
@@ -85,11 +91,19 @@ class RunWriter {
   Database database_;
   std::map<StreamKey, Stream> streams_;
   std::map<DocumentKey, std::string> documents_;
-  std::set<std::pair<int, std::string_view>> cleared_;  // streams, or sites, to delete from the file
+  // What to delete from the file: by process and stream, the chunks from an id on; by process, segments from one on.
+  std::map<std::pair<int, std::string_view>, int64_t> void_chunks_;
+  std::map<int, int64_t> void_segments_;
   std::set<int> ended_;
   int64_t next_chunk_id_ = 1;
   size_t pending_bytes_ = 0;
   bool overflowed_ = false, restored_ = false, displaced_ = false;
+};
+
+struct RunWriter::Bookmark {
+  int process = 0;
+  int64_t next_chunk_id = 0;
+  std::map<StreamKey, Stream> streams;  // each with its open chunk alone
 };
 
 }  // namespace torchpulse

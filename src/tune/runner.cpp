@@ -104,9 +104,10 @@ void read_notes(const Rank& rank, ScriptFacts& facts) {
 
 void read_steps(const Rank& rank, Measurement& measurement) {
   double samples = 0, counted = 0, restart_ns = 0, total_ns = 0;
-  const auto end = std::min(rank.steps.size(), static_cast<size_t>(measurement.steps));
-  for (auto i = static_cast<size_t>(measurement.warmup_steps); i < end; ++i) {
-    const Step& step = rank.steps[i];
+  // The trial and the run end with the same step. The trial may have missed earlier ones, while the rule was unsettled.
+  const int64_t missed = std::max<int64_t>(std::ssize(rank.steps) - measurement.steps, 0);
+  const auto steps = std::span(rank.steps).subspan(static_cast<size_t>(missed));
+  for (const Step& step : steps.subspan(std::min(static_cast<size_t>(measurement.warmup_steps), steps.size()))) {
     samples += step.samples;
     counted += step.samples > 0;
     restart_ns += static_cast<double>(step.restart_ns);
@@ -118,8 +119,8 @@ void read_steps(const Rank& rank, Measurement& measurement) {
   // With no backward call, the loss is what the script reads.
   Losses& losses = measurement.losses;
   if (std::any_of(losses.begin(), losses.end(), [](const auto& loss) { return loss.has_value(); })) return;
-  for (size_t i = 0; i < std::min(end, losses.size()); ++i) {
-    if (rank.steps[i].has_loss) losses[i] = rank.steps[i].loss;
+  for (size_t i = 0; i < std::min(steps.size(), losses.size()); ++i) {
+    if (steps[i].has_loss) losses[i] = steps[i].loss;
   }
 }
 
@@ -139,7 +140,8 @@ void read_memory(const Run& run, Measurement& measurement) {
   }
 }
 
-void read_run(const Run& run, Measurement& measurement) {
+void read_run(const Run& whole, Measurement& measurement) {
+  const Run run = source_view(whole, whole.main().source);
   const Report report = analyze(run);
   measurement.summary = report.summary;
   measurement.statuses = recipe_status(run.info, run.main());

@@ -8,43 +8,72 @@
 
 namespace torchpulse::wire {
 
-constexpr uint32_t kWireVersion = 1;
+constexpr uint32_t kWireVersion = 2;
 constexpr size_t kMaxText = 64 * 1024;
 constexpr size_t kMaxDepth = 8;
 
+// Each type's fields are those of the record of that name in records.h, the only file that reads Event::a and b.
 enum class Type : uint8_t {
   none,
-  enter,         // a span begins: call, site, depth, flags; a and b as the call says
-  leave,         // the span at `depth` ends; for `next`, a is the batch size
-  wait,          // a read or copy has ended: call, site, flags; a is its length; b is bytes, or the float it read
-  step,          // torchpulse.step(): a is the samples, b the number of its loss; 0 for none
-  loss,          // a is its number, b its bits
-  scalar,        // site is a name, a the number of its value, which travels as a loss does
-  phase_enter,   // site is a name
-  phase_leave,   //
-  memory,        // a allocated, b reserved; -1 for none
-  memory_peak,   // the same, of the peaks
-  process_size,  // a now, b the peak; completes a memory sample
-  sample,        // the training thread is at `site`
-  window_begin,  // kernel tracing
-  window_end,    //
-  kernel,        // site is a name, a the start, b the length
-  window_done,   // a is the number of kernels, b the time inside them
-  gpu_stall,     // collectives have held the GPU up for `a` nanoseconds more
+  enter,  // a span begins: Fetch, Forward, Backward or Update, as its call says
+  leave,
+  wait,
+  step,  // ExplicitStep
+  loss,
+  scalar,
+  phase_enter,  // site is a name
+  phase_leave,
+  memory,
+  memory_peak,  // Memory
+  process_size,
+  sample,  // the training thread is at `site`
+  window_begin,
+  window_end,
+  kernel,
+  window_done,
+  gpu_stall,
+  other_thread_call,  // a thread that is not recorded has called a model
   // Each of the rest is followed by `a` bytes of text.
-  site,   // defines `site`: file, a zero byte, function; b is the line
+  site,   // SiteDefinition: the file, a zero byte, and the function
   name,   // defines the name `site`
-  stall,  // the training thread's stack: site; b is how long no hook has run
+  model,  // ModelDefinition: its class, a zero byte, and the class whose method called it
+  stall,  // the training thread's stack
   note,   // a JSON document
   end
 };
 
+constexpr std::array<std::string_view, static_cast<size_t>(Type::end)> kTypeNames = {"none",
+                                                                                     "enter",
+                                                                                     "leave",
+                                                                                     "wait",
+                                                                                     "step",
+                                                                                     "loss",
+                                                                                     "scalar",
+                                                                                     "phase_enter",
+                                                                                     "phase_leave",
+                                                                                     "memory",
+                                                                                     "memory_peak",
+                                                                                     "process_size",
+                                                                                     "sample",
+                                                                                     "window_begin",
+                                                                                     "window_end",
+                                                                                     "kernel",
+                                                                                     "window_done",
+                                                                                     "gpu_stall",
+                                                                                     "other_thread_call",
+                                                                                     "site",
+                                                                                     "name",
+                                                                                     "model",
+                                                                                     "stall",
+                                                                                     "note"};
+static_assert(kTypeNames.back() == "note");
+
 enum class Call : uint8_t {
-  iter,      // a is the loader
-  next,      // a is the loader
-  forward,   // a is the module; b is the batch size, and above bit 32 the shape's number
-  backward,  // a is the number of its loss, or 0
-  step,      // a is the optimizer
+  iter,
+  next,
+  forward,
+  backward,
+  step,
   save,
   compile,
   collective,
@@ -85,6 +114,7 @@ enum Flag : uint8_t {
   kHasValue = 8,
 };
 
+// What travels. Use the records of records.h to make or read one.
 struct Event {
   int64_t time_ns = 0;
   Type type = Type::none;
@@ -98,10 +128,5 @@ struct Event {
   bool has_text() const { return type >= Type::site; }
 };
 static_assert(sizeof(Event) == 32);
-
-// Whether a wait gave the script a value, and so can be evidence of a step.
-inline bool is_read(const Event& wait) {
-  return !(wait.flags & kUpload) && wait.call != Call::synchronize && wait.call != Call::nonzero;
-}
 
 }  // namespace torchpulse::wire

@@ -61,11 +61,13 @@ class Gpu:
         self.stalls = 0
         self.graphs = set()
         self.deferred_error = None
+        self.stuck = False
+        self.commits = 0
         mps = SimpleNamespace(
             current_allocated_memory=lambda: 100,
             driver_allocated_memory=lambda: 900,
             synchronize=self.wait,
-            Event=forbidden("Event"),
+            Event=self.event,
             empty_cache=forbidden("empty_cache"),
         )
         self.torch = SimpleNamespace(
@@ -97,8 +99,22 @@ class Gpu:
         self.graphs.add(len(tensors))
         return Tensor(self, [tensor.value for tensor in tensors])
 
+    def event(self):
+        """Recording one commits the command buffer, and its other calls can hang."""
+
+        def record():
+            self.commits += 1
+
+        def query():
+            self.queued = self.queued and self.stuck
+            return not self.queued
+
+        return SimpleNamespace(record=record, query=query)
+
     def wait(self):
         self.touch()
+        if self.stuck:
+            raise Forbidden("a wait that never ends")
         self.stalls += self.queued
         self.queued = False
         error, self.deferred_error = self.deferred_error, None

@@ -15,7 +15,11 @@ RELEASES = [(2, minor) for minor in range(1, 17)]
 def world(monkeypatch):
     world = SimpleNamespace(losses={}, now=0.0)
     monkeypatch.setattr(mps, "_probe", SimpleNamespace(loss=world.losses.__setitem__, want_wait=lambda: None))
-    monkeypatch.setattr(mps, "time", SimpleNamespace(monotonic=lambda: world.now))
+
+    def sleep(seconds):
+        world.now += seconds
+
+    monkeypatch.setattr(mps, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
 
     def start(release=(2, 14)):
         world.gpu = Gpu(release)
@@ -62,6 +66,15 @@ def test_other_losses_are_read_only_after_the_scripts_own_waits(world):
 def test_a_script_that_never_waits_is_rarely_made_to(world):
     world.train(world.start(), 1000)
     assert world.gpu.stalls <= 5 and len(world.losses) >= 800
+
+
+def test_a_stuck_gpu_does_not_hold_up_the_exit(world):
+    adapter = world.start()
+    world.train(adapter, 3)
+    assert world.gpu.commits == 0
+    world.gpu.stuck = True
+    adapter.finish()
+    assert world.losses == {} and world.now < 5
 
 
 def test_a_loss_changed_in_place_is_absent(world):

@@ -8,7 +8,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from torchpulse import _probe
 from torchpulse._check import copies, operators, trace_log
+from torchpulse._guest import patch, user_code
 
 _QUIET_STEPS = 4
 # A loop that cannot be cut gets longer, in case it is short and more of the script follows.
@@ -20,9 +22,8 @@ _LONG_SECONDS = 5
 _BATCHES_AFTER_CUT = 2
 # Scripts compare an evaluation's predictions with all of the labels, so one that is no longer than this runs whole.
 _EVALUATION_BATCHES, _EVALUATION_SECONDS = 1000, 15
-# Weaker evidence of a step counts for less: gradients may be accumulated, and a step may call several models.
-_BACKWARD_BESIDE_OPTIMIZER = 1 / 32
-_FORWARD = 1 / 32
+# A step of training counts as 1. Any other call counts for less, since training may yet follow it.
+_OTHER_CALL = 1 / 32
 _LEAVES_THE_MACHINE = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "socket.getaddrinfo"}
 
 
@@ -41,9 +42,12 @@ class _Steps:
         self.trained = 0
         self.evaluating_until = 0.0
 
-    def advance(self, evidence: str, weight: float) -> None:
+    def advance(self, evidence: str, identity: int) -> None:
         if torch.utils.data.get_worker_info() is not None:
             return
+        begins_step = _probe.count_call("step" if evidence == "optimizer" else evidence, identity)
+        trains = evidence == "optimizer" or (evidence == "backward" and not self.has_optimizer)
+        weight = 1 if begins_step and trains else _OTHER_CALL
         trace_log.write("step", evidence=evidence)
         copies.notice_freed()
         self.began = True
@@ -72,7 +76,7 @@ class _Steps:
 
     def enter_module(self, module: torch.nn.Module, _args: tuple) -> None:
         if self.depth == 0 and next(module.parameters(), None) is not None:
-            self.advance("forward", _FORWARD)
+            self.advance("forward", id(module))
         self.depth += 1
 
     def leave_module(self, *_details: object) -> None:
@@ -80,6 +84,7 @@ class _Steps:
 
     def may_fetch(self, iterator: Any) -> bool:
         self.batches += 1
+        _probe.count_call("next", 0)
         if iterator._num_yielded <= 1:  # the first batch also waits for the workers to start
             iterator._torchpulse_start = (self.trained, time.monotonic())
         self.evaluating_until = 0
@@ -111,29 +116,37 @@ def _stop_before_publishing(event: str, details: tuple) -> None:
         trace_log.stop()
 
 
+def _calling_line() -> int:
+    frame = user_code.user_frame()
+    return 0 if frame is None else id(frame.f_code) + frame.f_lasti
+
+
+def _first_parameter(optimizer: Any) -> int:
+    return next((id(parameter) for group in optimizer.param_groups for parameter in group["params"]), 0)
+
+
 def stop_when_nothing_is_new() -> None:
     steps = _Steps()
-    create, backward, fetch = torch.optim.Optimizer.__init__, torch.autograd.backward, _BaseDataLoaderIter.__next__
 
-    def create_optimizer(*args: Any, **kwargs: Any) -> None:
+    def create_optimizer(create: Any, *args: Any, **kwargs: Any) -> None:
         steps.has_optimizer = True
         create(*args, **kwargs)
 
-    def run_backward(*args: Any, **kwargs: Any) -> None:
+    def run_backward(backward: Any, *args: Any, **kwargs: Any) -> None:
         is_nested = torch._C._current_autograd_node() is not None
         backward(*args, **kwargs)
         if not is_nested:
-            steps.advance("backward", _BACKWARD_BESIDE_OPTIMIZER if steps.has_optimizer else 1)
+            steps.advance("backward", _calling_line())
 
-    def next_batch(iterator: Any) -> Any:
+    def next_batch(fetch: Any, iterator: Any) -> Any:
         if not steps.may_fetch(iterator):
             raise StopIteration
         return fetch(iterator)
 
-    torch.optim.Optimizer.__init__ = create_optimizer
-    torch.autograd.backward = run_backward
-    _BaseDataLoaderIter.__next__ = next_batch
+    patch.permanent.wrap(torch.optim.Optimizer, "__init__", create_optimizer)
+    patch.permanent.wrap(torch.autograd, "backward", run_backward)
+    patch.permanent.wrap(_BaseDataLoaderIter, "__next__", next_batch)
     operators.after_each_on_gpu.append(steps.count_operator)
-    register_optimizer_step_post_hook(lambda *_: steps.advance("optimizer", 1))
+    register_optimizer_step_post_hook(lambda optimizer, *_: steps.advance("optimizer", _first_parameter(optimizer)))
     torch.nn.modules.module.register_module_forward_pre_hook(steps.enter_module)
     torch.nn.modules.module.register_module_forward_hook(steps.leave_module, always_call=True)

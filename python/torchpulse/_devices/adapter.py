@@ -33,6 +33,12 @@ class Adapter:
         """Called now and then at the end of a step. True asks for a call after the very next one."""
         return False
 
+    def begin_look(self) -> None:
+        """A close look begins, at the end of a step."""
+
+    def end_look(self, steps: int) -> None:
+        """It has lasted for so many whole steps, or was spoiled if that is 0."""
+
     def after_wait(self, tensor: Any, value: Any) -> None:
         """The script has waited for the GPU, perhaps to read `value` from `tensor`. Called once for each request."""
 

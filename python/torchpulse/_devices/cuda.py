@@ -40,7 +40,7 @@ class Cuda(Adapter):
         self._pending: deque[tuple[int, int]] = deque()
         self._next_slot = 0
         self._windows = KernelWindows(torch, device)
-        self._tick_windows = guarded(self._windows.tick, "kernel timing")
+        self._settle_windows = guarded(self._windows.settle, "kernel timing")
 
     def describe(self) -> dict[str, Any]:
         properties = self.torch.cuda.get_device_properties(self.device)
@@ -107,7 +107,13 @@ class Cuda(Adapter):
 
     def tick(self, step: int) -> bool:
         self._harvest()
-        return bool(self._tick_windows(step))
+        return bool(self._settle_windows())
+
+    def begin_look(self) -> None:
+        self._windows.begin()
+
+    def end_look(self, steps: int) -> None:
+        self._windows.end(steps)
 
     def after_wait(self, tensor: Any, value: Any) -> None:
         self._harvest()

@@ -16,6 +16,7 @@ _BATCH = 64
 _BUDGET = 0.002
 _GAP_AFTER_WAIT_S = 0.5
 _GAP_WITHOUT_WAIT_S = 10.0
+_PATIENCE_S = 3.0
 
 
 def _ask(owner: Any, name: str) -> Any:
@@ -110,4 +111,16 @@ class Mps(Adapter):
         self._affordable_at = start + (time.monotonic() - start) / _BUDGET
 
     def finish(self) -> None:
-        self._read()
+        if self._held and self._queue_empties():
+            self._read()
+
+    def _queue_empties(self) -> bool:
+        """A GPU that hangs must not keep the process from ending. Of an event's calls, only these two never wait."""
+        event = self.torch.mps.Event()
+        event.record()
+        deadline = time.monotonic() + _PATIENCE_S
+        while not event.query():
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.001)
+        return True

@@ -84,6 +84,7 @@ class Loader(Note):
     kind = "loader"
     id: int
     dataset: str
+    iterable: bool
     length: int | None
     batch_size: int | None
     num_workers: int

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from torchpulse._guest import notes, user_code
+from torchpulse._recorder import contents
 
 _HELPERS = ("torch.nn.modules", "torchvision.transforms", "torchmetrics", "torchaudio.transforms", "kornia")
 
@@ -33,49 +34,42 @@ def _uses_tf32(backend: Any, fallback: Any) -> bool:
     return precision == "tf32" if precision is not None else bool(fallback.allow_tf32)
 
 
-def first_tensor(module: Any) -> Any:
-    parameter = next(module.parameters(), None)
-    return parameter if parameter is not None else next(module.buffers(), None)
-
-
-def is_model(module: Any) -> bool:
-    """False for a loss function, a metric or a transform."""
-    if next(module.parameters(), None) is not None:
-        return True
-    return not all(type(part).__module__.startswith(_HELPERS) for part in module.modules())
-
-
-def model(torch: Any, module: Any) -> notes.Model:
-    tensor = first_tensor(module)
+def model(torch: Any, module: Any, number: int) -> tuple[notes.Model | None, Any]:
+    """Its note, unless it is a loss function, metric or transform, and its device."""
+    parts = contents.modules(module)
+    parameters = contents.tensors(parts, "_parameters")
+    if not parameters and all(type(part).__module__.startswith(_HELPERS) for part in parts):
+        return None, None
+    tensor = next(iter(parameters or contents.tensors(parts, "_buffers")), None)
     device_type = "cpu" if tensor is None else tensor.device.type
-    parts = list(module.modules())
-    inner = getattr(module, "_orig_mod", module)
-    call = vars(module).get("_compiled_call_impl")  # a recipe's says whether it compiles
+    inner = dict(module._modules.items()).get("_orig_mod", module)
+    call = contents.stored(module, "_compiled_call_impl")  # a recipe's says whether it compiles
     lazy = torch.nn.parameter.UninitializedParameter
     note = notes.Model(
-        id=id(module) + torch.is_grad_enabled(),
+        id=2 * number + torch.is_grad_enabled(),
         class_=type(inner).__name__,
-        parameters=sum(parameter.numel() for parameter in module.parameters() if not isinstance(parameter, lazy)),
+        parameters=sum(parameter.numel() for parameter in parameters if not issubclass(type(parameter), lazy)),
         dtype=None if tensor is None else _dtype_name(tensor.dtype),
         device=device_type,
         autocast=autocast_dtype(torch, device_type),
         compiled=inner is not module or getattr(call, "is_compiled", call is not None),
         training=module.training and torch.is_grad_enabled(),
-        has_conv=any(isinstance(part, torch.nn.modules.conv._ConvNd) for part in parts),
+        has_conv=any(issubclass(type(part), torch.nn.modules.conv._ConvNd) for part in parts),
     )
     if device_type == "cuda":
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
         has_new_switch = hasattr(cudnn, "conv")
         note.tf32_matmul = _uses_tf32(matmul if has_new_switch else None, matmul)
         note.tf32_conv = _uses_tf32(cudnn.conv if has_new_switch else None, cudnn)
-    return note
+    return note, None if tensor is None else tensor.device
 
 
 def optimizer(optimizer: Any) -> None:
     groups = optimizer.param_groups
     tensors = sum(len(group["params"]) for group in groups)
     first = groups[0] if groups else {}
-    name = type(getattr(optimizer, "optimizer", optimizer)).__name__
+    wrapped = contents.stored(optimizer, "optimizer")
+    name = type(optimizer if wrapped is None else wrapped).__name__
     note = notes.Optimizer(class_=name, tensors=tensors, fused=bool(first.get("fused")), foreach=first.get("foreach"))
     note.send(user_code.user_frame())
 
@@ -97,27 +91,20 @@ def loader(loader: Any, identity: int) -> None:
     context = loader.multiprocessing_context
     # Asking for the default would fix it, and the script may still want to choose.
     method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    iterable = issubclass(type(loader.dataset), sys.modules["torch"].utils.data.IterableDataset)
+    order = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     notes.Loader(
         id=identity,
-        batch_size=loader.batch_size or getattr(loader.batch_sampler, "batch_size", None),
+        batch_size=loader.batch_size or contents.stored(loader.batch_sampler, "batch_size"),
         num_workers=loader.num_workers,
         persistent_workers=loader.persistent_workers,
         pin_memory=loader.pin_memory,
         prefetch_factor=loader.prefetch_factor,
         start_method=method or multiprocessing.get_all_start_methods()[0],
-        length=_length(loader),
+        iterable=iterable,
+        length=None if iterable else contents.length(order),
         dataset=type(loader.dataset).__name__,
     ).send(user_code.user_frame())
-
-
-def _length(loader: Any) -> int | None:
-    # A map-style dataset's sampler asks for its length anyway. An iterable one may have to be read to know it.
-    if isinstance(loader.dataset, sys.modules["torch"].utils.data.IterableDataset):
-        return None
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError):
-        return None
 
 
 def framework() -> None:

@@ -30,6 +30,13 @@ _GPU_METHODS = [
     ("cpu", "move", "cpu"),
     ("copy_", "copy", "copy_"),
 ]
+_TRACERS = [
+    "_create_function_from_trace",
+    "_create_function_from_trace_with_dict",
+    "_create_graph_by_tracing",
+    "ScriptModule._create_method_from_trace",
+    "ScriptModule._create_method_from_trace_with_dict",
+]
 # As (module, path). Much of a framework's checkpoint passes outside torch.save: gathering, copying and writing.
 _SAVES = [
     ("safetensors.torch", "save_file"),
@@ -61,6 +68,7 @@ def install(
             "parameter_type": torch.nn.Parameter,
             "float32": torch.float32,
             "is_grad_enabled": torch.is_grad_enabled,
+            "disable_modes": torch._C.DisableTorchFunction,
             "set_eval_frame": getattr(dynamo, "set_eval_frame", None),
         }
     )
@@ -74,8 +82,9 @@ def install(
     _intercept(torch, "utils.data.dataloader._BaseDataLoaderIter.__next__", "next", "next")
     _intercept(torch, "Tensor.__repr__", "read", "print")
     _intercept(torch, "Tensor.__format__", "read", "print")
+    _intercept(torch, "_C._push_on_torch_function_stack", "mode", "forward")
     guarded(_hook_tensor_methods)(torch, _READS + (_GPU_METHODS if has_gpu_support else []))
-    for hook in (_hook_optimizers, _hook_scaler, _hook_save):
+    for hook in (_hook_optimizers, _hook_scaler, _hook_save, _hook_tracers):
         guarded(hook)(torch)
     guarded(_hook_collectives)(torch, training_gpu)
     if has_gpu_support:
@@ -180,6 +189,14 @@ def _hook_save(torch: Any) -> None:
     patch.while_recording.set(torch, "save", torch.serialization.save)
 
 
+def _hook_tracers(torch: Any) -> None:
+    """Later releases have fewer of them."""
+    for path in _TRACERS:
+        with contextlib.suppress(AttributeError):
+            operator.attrgetter(path)(torch._C)
+            _intercept(torch._C, path, "trace", "compile")
+
+
 def _hook_collectives(torch: Any, training_gpu: Callable[[], Any]) -> None:
     if not torch.distributed.is_available():
         return
@@ -200,8 +217,19 @@ def _hook_cuda(torch: Any, stop_tracing: Callable[[], None], sample_memory: Call
         torch._C, "_cuda_resetPeakMemoryStats", lambda args, kwargs: _probe.call(sample_memory)
     )
     yields = [(torch.autograd.profiler, "_prepare_profiler"), (torch.autograd.profiler, "_enable_profiler")]
-    for owner, name in [*yields, (torch.cuda.CUDAGraph, "capture_begin")]:
+    for owner, name in yields:
         patch.while_recording.around(owner, name, lambda args, kwargs: _probe.call(stop_tracing))
+    hook_cuda_graphs(torch.cuda.CUDAGraph, stop_tracing)
+
+
+def hook_cuda_graphs(graph: type, stop_tracing: Callable[[], None]) -> None:
+    def before_capture(args: Any, kwargs: Any) -> None:
+        _probe.call(stop_tracing)
+        _probe.begin_capture(args[0])
+
+    patch.while_recording.around(graph, "capture_begin", before_capture)
+    patch.while_recording.around(graph, "capture_end", lambda args, kwargs: None, lambda _: _probe.end_capture())
+    patch.while_recording.around(graph, "replay", lambda args, kwargs: _probe.begin_replay(args[0]), _probe.end_replay)
 
 
 def _hook_compiler(dynamo: Any) -> None:

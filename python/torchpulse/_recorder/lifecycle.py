@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
+import functools
 import os
 import platform
 import sys
@@ -13,11 +13,14 @@ from typing import Any
 from torchpulse import _devices, _probe
 from torchpulse._guest import active, guard, notes, patch, steps, user_code
 from torchpulse._guest.guard import guarded
-from torchpulse._recorder import describe, hooks, watchers
+from torchpulse._recorder import contents, describe, hooks, watchers
 
 _SHORTEST_GAP_NS = 10_000_000
 _LONGEST_GAP_NS = 1_000_000_000
-_MAX_MODEL_NOTES = 64
+# Models that may be noted at first, and at least after each tick: a sweep brings new ones, but a script that calls its
+# layers itself must not fill the run with them.
+_FIRST_MODEL_NOTES, _FURTHER_MODEL_NOTES = 64, 8
+_ADAPTED = ("cuda", "mps")
 
 _current: Recording | None = None
 # A forked child must not free its parent's GPU buffers.
@@ -31,10 +34,11 @@ class Recording:
         self._first_step_ns = 0
         self._next_sample_ns = 0
         self._model: tuple[notes.Model, notes.Place] | None = None
-        self._models_noted = 0
+        self._model_notes_left = _FIRST_MODEL_NOTES
         self._work_devices: set[str] = set()
         self._device_memory = guarded(lambda: self.adapter.memory(), "the device's memory")
         self._tick_device = guarded(lambda step: self.adapter.tick(step), "device")
+        self._look_at_device = guarded(lambda look, *steps: getattr(self.adapter, look)(*steps), "kernel timing")
         self.sample_memory = guarded(self._sample_memory, "memory")
         self._first_steps = guarded(self._describe_loop, "set-up")
 
@@ -48,6 +52,8 @@ class Recording:
             "keep_loss": guarded(self._keep_loss),
             "after_wait": guarded(lambda tensor, value: self.adapter.after_wait(tensor, value), "after_wait"),
             "tick": self._tick,
+            "begin_look": self._begin_look,
+            "end_look": self._end_look,
         }
 
     def describe_process(self) -> None:
@@ -60,40 +66,53 @@ class Recording:
         built = "cuda" if torch.version.cuda else "mps" if torch.backends.mps.is_built() else "cpu"
         fields = {"rank": rank, "world_size": world_size, "built_for": built, "device": "cpu"}
         # A script may try the GPU out and then leave its model on the CPU.
-        if self._work_devices != {"cpu"}:
+        unknown = sorted(self._work_devices - {"cpu", *_ADAPTED})
+        if unknown and self.adapter.type == "cpu":
+            fields["device"] = unknown[0]
+        elif self._work_devices != {"cpu"}:
             fields.update(guarded(self.adapter.describe, "the device's name")() or {}, device=self.adapter.type)
         notes.Process(python=platform.python_version(), torch=torch.__version__, **fields).send()
 
-    def _note_work(self, tensor: Any) -> None:
-        """`tensor` is a model's or a loss."""
-        if tensor is not None and tensor.device.type not in self._work_devices:
-            self._work_devices.add(tensor.device.type)
-            self._note_device(tensor)
+    def _note_work(self, device: Any) -> None:
+        """`device` is a model's or a loss's. The meta device does no work."""
+        if device.type not in self._work_devices and device.type != "meta":
+            self._work_devices.add(device.type)
+            self._adapt_to(device)
             self.describe_process()
 
     def _note_device(self, tensor: Any) -> None:
-        if self.adapter.type == "cpu" and tensor is not None and tensor.device.type in ("cuda", "mps"):
-            self.adapter = _devices.adapter_for(self.torch, tensor.device)
+        self._adapt_to(tensor.device)
+
+    def _adapt_to(self, device: Any) -> None:
+        if self.adapter.type == "cpu" and device.type in _ADAPTED:
+            self.adapter = _devices.adapter_for(self.torch, device)
             _probe.device_seen()
             self.describe_process()
 
     def _keep_loss(self, loss: Any, number: int) -> bool:
         if self.adapter.type == "cpu" or self.adapter.type not in self._work_devices:
-            self._note_work(loss)
+            self._note_work(loss.device)
         return self.adapter.keep_loss(loss, number)
 
-    def _describe_model(self, module: Any) -> bool:
+    def _describe_model(self, module: Any, number: int) -> tuple[str, str, int] | None:
+        """Its class, the class whose method calls it, and its parameters. None if it is no model."""
         self._model = None
-        if not describe.is_model(module):
-            return False
-        self._note_work(describe.first_tensor(module))
-        if self._models_noted < _MAX_MODEL_NOTES:
-            self._models_noted += 1
+        # A tensor of the script's own class would run its __torch_function__.
+        with self.torch._C.DisableTorchFunction():
+            model, device = describe.model(self.torch, module, number)
+        if model is None:
+            return None
+        if device is not None:
+            self._note_work(device)
+        caller = ""
+        if self._model_notes_left > 0:
+            self._model_notes_left -= 1
             frame = user_code.user_frame()
             place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-            self._model = (describe.model(self.torch, module), place)
-            self._model[0].send(place)
-        return True
+            self._model = (model, place)
+            model.send(place)
+            caller = contents.calling_class(self.torch, sys._getframe().f_back)
+        return model.class_, caller, model.parameters
 
     def _inside_model(self) -> None:
         """Frameworks turn autocast on inside the outermost call."""
@@ -112,8 +131,18 @@ class Recording:
         size = _probe.memory(*(-1 if figure is None else figure for figure in figures))
         return size if figures.allocated_bytes is None else figures.allocated_bytes
 
+    def _begin_look(self) -> None:
+        watchers.begin_look()
+        self._look_at_device("begin_look")
+
+    def _end_look(self, step_count: int) -> None:
+        """The device's comes first, so that it sees nothing of what the watchers then do."""
+        self._look_at_device("end_look", step_count)
+        watchers.end_look(step_count)
+
     def _tick(self, step: int) -> int:
-        """Returns the nanoseconds until it wants to be called again."""
+        """`step` is 0 whenever steps have a better source. Returns the nanoseconds until the next tick."""
+        self._model_notes_left = max(self._model_notes_left, _FURTHER_MODEL_NOTES)
         for callback in steps.step_callbacks:
             callback()
         eager = self._tick_device(step) or steps.step_callbacks
@@ -144,11 +173,21 @@ def start(torch: Any, address: str, at_exit: bool = True) -> bool:
     elif not _connect(torch, address):
         return False
     active.probe = _probe
+    _mind_the_sampler()
     install_hooks(torch)
     watchers.attach(torch)
     if at_exit:
         atexit.register(finish)
     return True
+
+
+@functools.cache
+def _mind_the_sampler() -> None:
+    # It must not ask for the GIL of an interpreter that is shutting down.
+    atexit.register(_probe.end_sampler)
+    # From 3.12 Python warns of a fork beside another thread. The next hook starts the sampler again.
+    if sys.version_info >= (3, 12):
+        os.register_at_fork(before=_probe.pause_sampler)
 
 
 def install_hooks(torch: Any) -> None:
@@ -172,9 +211,7 @@ def _connect(torch: Any, address: str) -> bool:
     _current = Recording(torch)
     _probe.configure(_current.callbacks())
     guarded(_current.describe_process)()
-    stall_ns = _whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000
-    # Not a threading.Thread, so that the script does not find it among its own.
-    _thread.start_new_thread(_probe.run_sampler, (_probe.generation(), stall_ns))
+    _probe.enable_sampler(_whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)
     return True
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from torchpulse import _probe
 from torchpulse._guest import patch, user_code
 from torchpulse._recipe import optimizers
 from torchpulse._recipe.loaders.fetching import OwnLoader
@@ -29,8 +30,8 @@ def _mentions_training() -> bool:
 class Observer:
     def __init__(self, awaits_training: bool) -> None:
         self._awaits_training = awaits_training
-        self._has_optimizer = self._stepped = self._can_fuse = False
-        self._ran_backward = False
+        self._has_optimizer = self._can_fuse = False
+        self._source = ""  # of the steps that are counted
         self._training = False  # the steps so far are those of a training loop
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         # The probe may skip a loss rather than wait for a Mac's GPU. These stay on the device until the trial ends.
@@ -52,7 +53,6 @@ class Observer:
         if optimizer in self._optimizers:
             return
         self._optimizers.add(optimizer)
-        self._stepped = True
         for group in optimizer.param_groups:
             self._can_fuse |= optimizers.can_fuse(optimizer, group)
 
@@ -62,7 +62,6 @@ class Observer:
 
     def _backward(self, original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         loss, self._unscaled = tensors if self._unscaled is None else self._unscaled, None
-        self._ran_backward = True
         if isinstance(loss, torch.Tensor) and loss.numel() == 1:
             self._losses[-1].append(loss.detach())
         original(tensors, *args, **kwargs)
@@ -77,12 +76,15 @@ class Observer:
 
     def end_step(self) -> int:
         """The number of steps so far. A loop before training, such as a first evaluation, counts only until then."""
-        trains = self._stepped or (self._ran_backward and not self._has_optimizer)
-        if not trains and (self._has_optimizer or self._awaits_training):
+        source = _probe.step_source()
+        trains = source in ("optimizer", "explicit") or (source == "backward" and not self._has_optimizer)
+        if not trains and (self._training or self._has_optimizer or self._awaits_training):
             return 0
+        if source != self._source:
+            self._source = source
+            del self._losses[:-1]
         if trains and not self._training:
             self._training, self._loader = True, None
-            del self._losses[:-1]
         self._losses.append([])
         if self._loader is None and self._iterators:
             reading = [loader for iterator, loader in self._iterators if getattr(iterator(), "_num_yielded", 0) > 0]

@@ -87,9 +87,10 @@ class _Trial:
         return time.perf_counter()
 
     def on_step(self) -> None:
-        self._steps = self._observer.end_step()
-        if self._steps == 0:
+        count = self._observer.end_step()
+        if count == 0:
             return
+        self._steps = count
         self._last_step_at = now = time.perf_counter()
         plan = self._plan
         if self._steps == 1:

@@ -107,7 +107,9 @@ std::string_view what_grows(const RuleInput& input, Pool pool) {
 bool fills_once(const RuleInput& input, const std::optional<HolderNote>& holder) {
   if (!holder) return false;
   if (holder->bounded.is_true()) return true;
-  if (!holder->in_dataset.is_true() || !input.loader || !input.loader->length) return false;
+  if (!holder->in_dataset.is_true() || !input.loader) return false;
+  // A dataset of a fixed size has no length only while its first pass lasts.
+  if (!input.loader->length) return input.loader->iterable.is_false();
   return static_cast<double>(input.rank.step_count()) <= 1.25 * static_cast<double>(*input.loader->length);
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "analysis/segments.h"
 #include "present/export/buffered_file.h"
 #include "present/export/export.h"
 #include "present/export/step_table.h"
@@ -25,8 +26,11 @@ void export_csv(const Run& run, const fs::path& file) {
   const exports::StepTable table(run);
   std::string line = "step,rank,start_s";
   for (const exports::Column& column : table.columns()) line += ',' + csv_field(column.name);
-  out.write(line + '\n');
+  const bool with_segments = has_several_segments(run);
+  out.write(line + (with_segments ? ",segment\n" : "\n"));
   for (const Rank& rank : run.ranks) {
+    const std::vector<LoadedSegment> segments = segments_of(rank);
+    size_t segment = 0;
     table.for_each_row(rank, 0, [&](int64_t number, const Step& step, const exports::Cells& cells) {
       line = fmt::format("{},{},{}", number, rank.rank, static_cast<double>(step.start_ns) / 1e9);
       for (const std::optional<double>& cell : cells) {
@@ -34,6 +38,8 @@ void export_csv(const Run& run, const fs::path& file) {
         // A NaN with its sign bit set would be written as -nan.
         if (cell) fmt::format_to(std::back_inserter(line), "{}", std::isnan(*cell) ? std::abs(*cell) : *cell);
       }
+      while (segment + 1 < segments.size() && segments[segment + 1].segment.first_step <= number) ++segment;
+      if (with_segments) line += fmt::format(",{}", segments[segment].segment.number);
       out.write(line += '\n');
     });
   }

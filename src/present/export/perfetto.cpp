@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/segments.h"
 #include "present/export/export.h"
 #include "present/export/trace_writer.h"
 
@@ -39,6 +40,16 @@ class CounterTrack {
 // What was logged after the last step counts for that step. The rank must have steps.
 const Step& step_numbered(const Rank& rank, int64_t number) {
   return rank.steps[static_cast<size_t>(std::clamp(number, rank.first_step, rank.step_count() - 1) - rank.first_step)];
+}
+
+void trace_segments(TraceWriter& trace, Track parent, const Rank& rank) {
+  if (rank.segments.size() < 2) return;
+  const Track track = trace.track(parent, "Segments");
+  for (const LoadedSegment& loaded : segments_of(rank)) {
+    const Segment& segment = loaded.segment;
+    trace.slice(track, segment.start_ns, loaded.time_ns,
+                fmt::format("{}: {} {}", segment.number, loaded.trains ? "training" : "inference", segment.model));
+  }
 }
 
 void trace_steps(TraceWriter& trace, Track parent, const Rank& rank) {
@@ -150,7 +161,7 @@ void export_perfetto(const Run& run, const fs::path& file) {
   trace.slice(trace.track(trace.group("Run"), "Command"), 0, run.info.duration_ns, run.info.name);
   for (const Rank& rank : run.ranks) {
     const Track group = trace.group(fmt::format("{}, rank {}", run.info.name, rank.rank));
-    for (const auto add : {trace_steps, trace_marks, trace_kernels, trace_step_counters, trace_samples})
+    for (const auto add : {trace_segments, trace_steps, trace_marks, trace_kernels, trace_step_counters, trace_samples})
       add(trace, group, rank);
   }
   trace.commit();

@@ -11,6 +11,7 @@
 #include "present/html/page.h"
 #include "present/html/parts.h"
 #include "present/html/run_timeline.h"
+#include "present/html/segments_section.h"
 
 namespace torchpulse::html {
 namespace {
@@ -42,12 +43,14 @@ Tone verdict_tone(const Run& run, const Report& report) {
 
 Html run_hero(const Run& run, const Report& report) {
   const Rank& rank = run.main();
-  return hero(markup("<span>{}</span>{}", run.info.name, status_badge(run.info)),
-              {device_name(run), labelled("PyTorch", rank.torch_version),
-               run.ranks.size() > 1 ? fmt::format("{} ranks", run.ranks.size()) : "",
-               format_count(report.summary.step_count) + (report.summary.step_count == 1 ? " step" : " steps"),
-               format_duration(run.info.duration_ns), format_local_time(run.info.start_unix_ns, "%Y-%m-%d %H:%M")},
-              report.verdict, verdict_tone(run, report));
+  return hero(
+      markup("<span>{}</span>{}", run.info.name, status_badge(run.info)),
+      {device_name(run), labelled("PyTorch", rank.torch_version),
+       run.ranks.size() > 1 ? fmt::format("{} ranks", run.ranks.size()) : "",
+       format_count(report.summary.step_count) + (report.summary.step_count == 1 ? " step" : " steps"),
+       report.segments.empty() ? "" : labelled("a step is", step_words(report.segments[report.main_segment].segment)),
+       format_duration(run.info.duration_ns), format_local_time(run.info.start_unix_ns, "%Y-%m-%d %H:%M")},
+      report.verdict, verdict_tone(run, report));
 }
 
 Html run_tiles(const Run& run, const Summary& summary) {
@@ -79,6 +82,7 @@ Html finding_card(const Finding& finding) {
   const Tone tone = kSeverityNames[static_cast<size_t>(finding.severity)];
   Html head = markup("{}<h3>{}</h3>", badge(tone, tone), finding.id);
   if (finding.rank) head += badge(fmt::format("rank {}", *finding.rank), kPlain);
+  if (finding.segment) head += badge(fmt::format("segment {}", *finding.segment), kPlain);
   if (finding.expected_speedup) {
     head +=
         markup(R"(<span class="gain">about <b>{}</b> faster if fixed</span>)", format_factor(finding.expected_speedup));
@@ -187,13 +191,14 @@ Html setup_section(const Run& run) {
 
 namespace torchpulse {
 
-std::string run_page(const Run& run, const Report& report) {
+std::string run_page(const Run& whole, const Report& report) {
   using namespace html;
+  const Run& run = report.shown(whole);
   const Rank& rank = run.main();
   return page(run.info.name, "Run report",
-              run_hero(run, report) + run_tiles(run, report.summary) + findings_section(report) +
-                  phases_section(rank, report.summary) + charts_section(run, report) + ranks_section(run, report) +
-                  cost_sections(rank) + setup_section(run));
+              run_hero(run, report) + run_tiles(run, report.summary) + segments_section(report) +
+                  findings_section(report) + phases_section(rank, report.summary) + charts_section(run, report) +
+                  ranks_section(run, report) + cost_sections(rank) + setup_section(run));
 }
 
 }  // namespace torchpulse

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "present/terminal/ops_text.h"
+#include "present/terminal/segments_text.h"
 #include "store/notes.h"
 
 namespace torchpulse {
@@ -20,7 +21,7 @@ namespace {
 class ReportPage {
  public:
   ReportPage(const Run& run, const Report& report, const Terminal& terminal)
-      : run_(run),
+      : run_(report.shown(run)),
         report_(report),
         summary_(report.summary),
         terminal_(terminal),
@@ -29,6 +30,7 @@ class ReportPage {
   std::string render() {
     title();
     if (summary_.step_count > 0) {
+      segments();
       figures();
       phases();
       lines();
@@ -91,6 +93,16 @@ class ReportPage {
     return printable(best->autocast ? *best->autocast + " autocast" : best->dtype.value_or(""));
   }
 
+  void segments() {
+    if (report_.segments.size() < 2) return;
+    heading(fmt::format("{} segments", format_count(std::ssize(report_.segments))));
+    text_ += segments_text(report_, terminal_, width_);
+    text_ += '\n' + terminal_.paint(Ink::bold, fmt::format("Segment {}", main_segment().segment.number)) +
+             terminal_.paint(Ink::dim, " (another: --segment N)");
+  }
+
+  const SegmentReport& main_segment() const { return report_.segments[report_.main_segment]; }
+
   void figures() {
     constexpr std::array kFoundBy = {
         "", "by a recurring read", "by model calls", "by backward calls", "by the optimizer", "by torchpulse.step()"};
@@ -99,12 +111,15 @@ class ReportPage {
       return format_duration(value ? std::optional(*value * 1e6) : std::nullopt);
     };
     text_ += '\n';
-    row("Device", {printable(rank.device.type + " (" + device_name(run_) + ")"),
-                   "PyTorch " + printable(rank.torch_version), precision()});
-    row("Steps", {format_count(summary_.step_count) + ", found " + kFoundBy[static_cast<size_t>(rank.source)],
-                  summary_.batch_size ? "batch " + format_count(*summary_.batch_size) : "",
-                  summary_.samples_per_s ? format_number(summary_.samples_per_s) + " samples/s" : ""});
-    row("A step", {"median " + ms(summary_.median_ms), "mean " + ms(summary_.mean_ms), "p95 " + ms(summary_.p95_ms)});
+    row("Device",
+        {printable(device_name(run_).empty() ? rank.device.type : rank.device.type + " (" + device_name(run_) + ")"),
+         "PyTorch " + printable(rank.torch_version), precision()});
+    row("Steps",
+        {format_count(main_segment().summary.step_count) + ", found " + kFoundBy[static_cast<size_t>(rank.source)],
+         summary_.batch_size ? "batch " + format_count(*summary_.batch_size) : "",
+         summary_.samples_per_s ? format_number(summary_.samples_per_s) + " samples/s" : ""});
+    row("A step", {"median " + ms(summary_.median_ms), "mean " + ms(summary_.mean_ms), "p95 " + ms(summary_.p95_ms),
+                   clip(printable(step_words(main_segment().segment)), width_ - 10)});
     if (rank.device.type != "cpu") {
       row("GPU", {"busy " + format_share(summary_.gpu_busy) +
                       (summary_.gpu_source.empty() ? "" : ", from " + summary_.gpu_source),

@@ -92,7 +92,7 @@ void update_findings(RunNow& now) {
   const Run run = load_end(now, kFindings);
   Report report = analyze(run);
   now.findings = std::move(report.findings);
-  now.loss_trend = loss_trend(run.main());
+  now.loss_trend = loss_trend(latest_view(run.main()));
   if (!now.ranks.empty() && !now.ranks[0].loss) now.ranks[0].loss = report.summary.last_loss;
 }
 
@@ -111,6 +111,8 @@ RankNow rank_now(Rank rank, const RunInfo& info, int64_t silence_ns) {
   if (!rank.sensors.empty() && rank.sensors.back().process_bytes) now.process_bytes = rank.sensors.back().process_bytes;
   if (rank.steps.empty()) return now;
 
+  if (rank.segments.size() > 1) now.steps = steps_of_source(rank, rank.segments.back().source);
+  rank = latest_view(std::move(rank));
   keep_recent_steps(rank);
   const Summary summary = summarize(rank);
   now.since_step_ns = std::max<int64_t>(info.duration_ns + silence_ns - rank.steps.back().end_ns(), 0);

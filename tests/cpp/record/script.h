@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "analysis/segments.h"
 #include "base/clock.h"
 #include "record/process_log.h"
 #include "store/reader.h"
@@ -83,15 +84,19 @@ class Script {
 
   int64_t now() const { return now_; }
   // What a reader sees while it runs, and once it has ended.
-  Rank so_far() {
+  Run run_so_far(const LoadOptions& options = {}) {
     log_.write(true);
     writer_.commit();
-    return load_run(folder_.path()).main();
+    return load_run(folder_.path(), options);
   }
-  Rank end() {
+  Run ended_run() {
     log_.finish();
-    return so_far();
+    return run_so_far();
   }
+  // The same, of the steps that the run's count is of.
+  Rank so_far() { return counted_view(run_so_far()).main(); }
+  Rank end() { return counted_view(ended_run()).main(); }
+  std::vector<std::string> missing() const { return log_.missing(); }
 
  private:
   static uint32_t line(uint32_t base, int64_t loader) { return base + static_cast<uint32_t>(loader); }

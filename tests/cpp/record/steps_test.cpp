@@ -392,6 +392,10 @@ TEST(Phases, AlwaysSumToTheWallTime) {
     const Rank rank = script.end();
     ASSERT_FALSE(rank.steps.empty()) << "seed " << seed;
     for (size_t i = 1; i < rank.steps.size(); ++i) {
+      // The time between two segments is no step's.
+      const auto begins_here = [i](const Segment& segment) { return segment.first_step == static_cast<int64_t>(i); };
+      ASSERT_GE(rank.steps[i].start_ns, rank.steps[i - 1].end_ns()) << "seed " << seed << ", step " << i;
+      if (std::any_of(rank.segments.begin(), rank.segments.end(), begins_here)) continue;
       ASSERT_EQ(rank.steps[i].start_ns, rank.steps[i - 1].end_ns()) << "seed " << seed << ", step " << i;
     }
     EXPECT_LE(rank.steps.back().end_ns(), script.now());

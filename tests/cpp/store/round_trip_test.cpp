@@ -39,16 +39,18 @@ TEST(RoundTrip, AReaderSeesTheLastCommitWhereverCommitsFall) {
   }
 }
 
-TEST(RoundTrip, ARestartForgetsStepsAndMayKeepTheUsersValues) {
+TEST(RoundTrip, ARewindTakesBackWhatFollowedItsBookmark) {
   for (const bool with_series : {false, true}) {
     const TemporaryFolder folder;
     RunWriter writer(folder.path() / "run.db", {});
     writer.put_rank(0, {});
+    if (!with_series) writer.add_scalar(0, "rate", {0, 2});
+    const RunWriter::Bookmark bookmark = writer.bookmark(0);
     writer.add_step(0, {.loss = 1, .has_loss = true});
-    writer.add_scalar(0, "rate", {0, 2});
+    writer.add_scalar(0, "rate", {0, 3});
     writer.put_site(0, 0, {});
     writer.commit();
-    writer.restart_steps(0, with_series);
+    writer.rewind(bookmark, 0);
     writer.add_step(0, {.samples = 8});
     writer.commit();
     const Rank rank = load_run(folder.path()).main();

@@ -35,6 +35,16 @@ def tick(step: int, memory_bytes: int) -> None:
         watcher.guarded(watcher.tick, step, memory_bytes)
 
 
+def begin_look() -> None:
+    for watcher in _watchers:
+        watcher.guarded(watcher.begin_look)
+
+
+def end_look(steps: int) -> None:
+    for watcher in _watchers:
+        watcher.guarded(watcher.end_look, steps)
+
+
 def finish() -> None:
     """Write what is still unwritten, as the recording ends."""
     for watcher in _watchers:

@@ -1,7 +1,7 @@
 """Finds each operator that MPS runs on the CPU.
 
-PyTorch warns of the first one only, unless it is told to warn always. So now and then it is told that for a few
-steps, while a warning filter counts and swallows the warnings that the script would not otherwise have had.
+PyTorch warns of the first one only, unless it is told to warn always. So in a close look it is told that, while
+ a warning filter counts and swallows the warnings that the script would not otherwise have had.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from torchpulse import _probe
 from torchpulse._guest import notes, user_code
 from torchpulse._recorder.watchers.watcher import Watcher
 
 _FALLBACK = re.compile(r"The operator '([^']+)' is not currently supported on the MPS backend")
 _FROM_CPP = "(Triggered internally at"
-_TICKS_BETWEEN_LOOKS = 8  # a factor
 
 _Place = tuple[str, int, str]
 
@@ -48,28 +48,13 @@ def _shown_fallbacks() -> Iterator[tuple[dict[Any, Any], tuple[str, type, int], 
 class Fallbacks(Watcher):
     def __init__(self, torch: ModuleType) -> None:
         super().__init__(torch)
-        self._ticks, self._next_look = 0, 1
         self._counted: set[str] = set()
         self._calls: Counter[str] = Counter()
         self._places: dict[str, _Place | None] = {}
-        self._first_step = 0
         self._undo: list[Callable[[], object]] = []
 
-    def restart(self) -> None:
-        self._end_look(0)
-        self._ticks, self._next_look = 0, 1
-
-    def tick(self, step: int, memory_bytes: int) -> None:
-        self._ticks += 1
-        if self._undo:
-            self._end_look(step - self._first_step)
-        elif self._ticks >= self._next_look:
-            self._next_look = self._ticks * _TICKS_BETWEEN_LOOKS
-            if self.torch.backends.mps.is_built() and not self.torch.is_warn_always_enabled():
-                self._begin_look(step)
-
     def finish(self) -> None:
-        self.detach()
+        self.end_look(_probe.steps_in_look())
         for _, (text, _, line), variables in _shown_fallbacks():
             file = variables.get("__file__") or ""
             place = (file, line, "") if file and user_code.is_user_file(file) else None
@@ -82,8 +67,9 @@ class Fallbacks(Watcher):
         while self._undo:
             self._undo.pop()()
 
-    def _begin_look(self, step: int) -> None:
-        self._first_step = step
+    def begin_look(self) -> None:
+        if not self.torch.backends.mps.is_built() or self.torch.is_warn_always_enabled():
+            return
         # A warning that was shown at a line never reaches the filters from that line again.
         for registry, key, _ in _shown_fallbacks():
             self._undo.append(_restorer(registry, key))
@@ -95,7 +81,7 @@ class Fallbacks(Watcher):
         self.torch.set_warn_always(True)
         self._undo.append(lambda: self.torch.set_warn_always(False))
 
-    def _end_look(self, steps: int) -> None:
+    def end_look(self, steps: int) -> None:
         self.detach()
         for operator, calls in self._calls.items():
             if steps > 0 and operator not in self._counted:

@@ -10,11 +10,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from torchpulse import _probe
 from torchpulse._guest import guard, notes, steps
 from torchpulse._recorder.watchers.watcher import Watcher
 
 _WARM_UP_STEPS = 5
-_WINDOW_STEPS = 4
 _MOST_ROWS = 2000
 _PEAK_SIZES = (256, 512, 1024, 2048, 4096)
 _LONG_PRODUCT_NS = 10_000_000  # the next size would take eight times as long
@@ -33,32 +33,43 @@ def _best_ns(work: Callable[[], object], wait: Callable[[], None], repeats: int)
 class OpsWindow(Watcher):
     def __init__(self, torch: ModuleType) -> None:
         super().__init__(torch)
-        self._steps = 0
         self._done = False
         self._timer: Any = None
         self._hooks: list[Any] = []
         self._began_in_inference = False
 
     def attach(self) -> None:
+        _probe.delay_looks(_WARM_UP_STEPS)
         steps.on_step(self._on_step)
         # A data worker that is forked in the window must not go on timing.
         os.register_at_fork(after_in_child=self._leave_child_alone)
 
     def restart(self) -> None:
         # The window must cover whole steps, and what it has covered so far no longer counts as steps.
-        self.detach()
-        self._steps, self._done = 0, self._timer is not None
+        self._done = False
+
+    def begin_look(self) -> None:
+        if not self._done and self._timer is None:
+            self._open()
+
+    def end_look(self, steps: int) -> None:
+        if not self._hooks:
+            return
+        if steps > 0:
+            self._close(steps)
+        else:
+            self._stop_timing()
 
     def finish(self) -> None:
-        if self._done:
-            return
-        if self._timer is None or self._steps == _WARM_UP_STEPS:
+        self.end_look(_probe.steps_in_look())
+        if not self._done:
             self._give_up(f"the window opens after {_WARM_UP_STEPS} steps, and the run was over by then")
-        else:
-            self._close()
 
     def detach(self) -> None:
         self._done = True
+        self._stop_timing()
+
+    def _stop_timing(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
         if self._timer is not None:
@@ -70,17 +81,8 @@ class OpsWindow(Watcher):
             self.switch_off()
 
     def _on_step(self) -> None:
-        if not self._done:
-            self.guarded(self._advance)
-        elif self._timer is not None:
+        if self._timer is not None and not self._hooks:
             self._pop_timer()
-
-    def _advance(self) -> None:
-        self._steps += 1
-        if self._steps == _WARM_UP_STEPS:
-            self._open()
-        elif self._steps == _WARM_UP_STEPS + _WINDOW_STEPS:
-            self._close()
 
     def _obstacle(self) -> str | None:
         dynamo = sys.modules.get("torch._dynamo.utils")
@@ -130,7 +132,7 @@ class OpsWindow(Watcher):
             self._timer.__exit__(None, None, None)
             self._timer = None
 
-    def _close(self) -> None:
+    def _close(self, step_count: int) -> None:
         timer = self._timer
         self.detach()
         for name, cost in timer.by_operator.items():
@@ -138,7 +140,7 @@ class OpsWindow(Watcher):
         layers = sorted(timer.by_layer.items(), key=lambda row: -row[1]["time_ns"])
         for (name, kind), cost in layers[:_MOST_ROWS]:
             notes.OpsLayer(name=name, class_=kind, **cost).send()
-        end = notes.OpsEnd(steps=self._steps - _WARM_UP_STEPS, flops=sum(timer.flops_by_place.values()))
+        end = notes.OpsEnd(steps=step_count, flops=sum(timer.flops_by_place.values()))
         with guard.muted():
             self._calibrate(timer, end)
         end.send()

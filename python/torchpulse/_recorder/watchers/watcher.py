@@ -26,6 +26,12 @@ class Watcher:
     def restart(self) -> None:
         """Steps count from 0 again, since better evidence for them has turned up."""
 
+    def begin_look(self) -> None:
+        """A close look begins, at the end of a step."""
+
+    def end_look(self, steps: int) -> None:
+        """It has lasted for so many whole steps, or was spoiled if that is 0."""
+
     def tick(self, step: int, memory_bytes: int) -> None:
         pass
 

@@ -1,0 +1,132 @@
+#include "probe/batch.h"
+#include "probe/hooks.h"
+#include "probe/notes.h"
+#include "probe/spans.h"
+
+namespace torchpulse::probe {
+namespace {
+
+bool gradients_enabled() {
+  return quietly(PyObject_CallNoArgs(state.callbacks.is_grad_enabled.get())).get() == Py_True;
+}
+
+uint32_t shape_number(const Batch& batch) {
+  constexpr size_t kMaxShapes = 65536, kDescribed = 64;
+  auto& shapes = state.now.shapes;
+  if (batch.empty()) return 0;
+  if (batch.shape_hash() == state.now.last_shape_hash) return state.now.last_shape;
+  if (const auto known = shapes.find(batch.shape_hash()); known != shapes.end()) {
+    state.now.last_shape_hash = known->first;
+    return state.now.last_shape = known->second;
+  }
+  const auto number = static_cast<uint32_t>(shapes.size() + 1);
+  if (number <= kMaxShapes) shapes[batch.shape_hash()] = number;
+  if (number <= kDescribed) emit_text({.type = Type::note}, shape_note(number, batch.shape_text()));
+  return number;
+}
+
+// Without its site.
+wire::Forward forward_of(const Invocation& call, const KnownModule& module, bool gradients) {
+  wire::Forward forward{.module = module.number, .is_model = module.is_model};
+  if (!forward.is_model) return forward;
+  forward.gradients = gradients;
+  forward.training_mode = attribute(call.argument(0), TORCHPULSE_NAME("training")).get() == Py_True;
+  Batch batch;
+  for (Py_ssize_t i = 1, count = call.argument_count(); i < count; ++i) batch.add(call.argument(i));
+  forward.batch_size = batch.size();
+  forward.shape = shape_number(batch);
+  if (gradients) state.now.identities.latest_with_gradients = forward.module;
+  return forward;
+}
+
+PyObject* run_forward(const Invocation& call, const wire::Forward& forward) {
+  const uint8_t depth = enter_span(forward.pack());
+  PyObject* result = call.proceed();
+  leave_span(depth, !result);
+  state.now.inner_calls_to_see = 0;
+  return result ? unless_interrupted(after_span(depth), result) : nullptr;
+}
+
+PyObject* run_layer(const Invocation& call) {
+  if (state.now.inner_calls_to_see == 0 || !observing(Claim::weak)) return call.proceed();
+  --state.now.inner_calls_to_see;
+  return call_back(state.callbacks.inside_model.get()) ? call.proceed() : nullptr;
+}
+
+// No Python runs here: the script is capturing, and may not touch the GPU in any other way.
+PyObject* run_in_capture(const Invocation& call) {
+  CapturedGraph* graph = captured_graph();
+  if (graph && !graph->forward) {
+    const KnownModule module = known_module(call.argument(0));
+    if (module.is_model) graph->forward = forward_of(call, module, gradients_enabled());
+  }
+  return call.proceed();
+}
+
+// The open calls inside which modules are ignored, on this thread and on all. The second is quicker to ask.
+thread_local int ignoring_here = 0;
+int ignoring_anywhere = 0;
+
+PyObject* run_ignoring_modules(const Invocation& call) {
+  ++ignoring_anywhere;
+  ++ignoring_here;
+  PyObject* result = call.proceed();
+  --ignoring_here;
+  --ignoring_anywhere;
+  return result;
+}
+
+// The autograd engine's threads and DataParallel's work for a call of the training thread.
+bool works_for_training_thread(PyObject* module) {
+  return inside_span(Call::backward) || stored_attribute(module, TORCHPULSE_NAME("_is_replica")).get() == Py_True;
+}
+
+PyObject* run_on_other_thread(const Invocation& call) {
+  if (!works_for_training_thread(call.argument(0))) {
+    const KnownModule* module = described_module(call.argument(0), gradients_enabled());
+    if (!module) return nullptr;
+    if (module->is_model) emit({.type = Type::other_thread_call});
+  }
+  return run_ignoring_modules(call);
+}
+
+}  // namespace
+
+PyObject* on_module_call(const Invocation& call) {
+  const bool on_other_thread = state.now.thread && state.now.thread != PyThreadState_Get();
+  if (!on_other_thread && inside_forward()) return run_layer(call);
+  PyObject* module = call.argument(0);
+  if (!module || (ignoring_anywhere > 0 && ignoring_here > 0)) return call.proceed();
+  if (!observing(Claim::loop))
+    return on_other_thread && state.mode == Mode::on ? run_on_other_thread(call) : call.proceed();
+  if (inside_opaque_span()) return state.now.capturing ? run_in_capture(call) : call.proceed();
+
+  const bool gradients = gradients_enabled();
+  const KnownModule* known = described_module(module, gradients);
+  if (!known) return nullptr;
+  wire::Forward forward = forward_of(call, KnownModule(*known), gradients);
+  forward.site = usual_site(Call::forward, forward.module | int64_t{forward.pack().flags} << 56);
+  return run_forward(call, forward);
+}
+
+// A compiled function runs its modules without calling them.
+PyObject* on_compiled_graph(const Invocation& call) {
+  if (state.now.depth > 0 || !call.argument(0) || !observing(Claim::loop) || inside_opaque_span())
+    return call.proceed();
+  return run_forward(call, {.site = current_site(),
+                            .module = known_module(call.argument(0)).number,
+                            .is_model = true,
+                            .gradients = true,
+                            .training_mode = true});
+}
+
+// The tracer would record whatever a hook asks of a tensor.
+PyObject* on_trace(const Invocation& call) {
+  const bool mutes = !state.now.thread || state.now.thread == PyThreadState_Get();
+  if (mutes) ++state.muted;
+  PyObject* result = run_ignoring_modules(call);
+  if (mutes && state.muted > 0) --state.muted;
+  return result;
+}
+
+}  // namespace torchpulse::probe

@@ -1,0 +1,71 @@
+#include "record/note_log.h"
+
+#include <utility>
+
+namespace torchpulse {
+
+std::optional<int64_t> NoteLog::add(Note note) {
+  constexpr size_t kMaxKinds = 64;
+  constexpr int kMaxOfKind = 500;
+  const auto model = note_as<ModelNote>(note);
+  const auto loader = note_as<LoaderNote>(note);
+  int64_t key = std::ssize(notes_);
+  if (model && model->id && model_keys_.contains(*model->id)) key = model_keys_[*model->id];
+  if (loader && loader->id && loaders_.contains(*loader->id)) key = loaders_[*loader->id].key;
+  if (key == std::ssize(notes_)) {
+    if (counts_.size() >= kMaxKinds && !counts_.contains(note.kind)) return std::nullopt;
+    int& count = counts_[note.kind];
+    if (count == kMaxOfKind) return std::nullopt;
+    ++count;
+    notes_.emplace_back();
+  }
+  if (model && model->id) model_keys_[*model->id] = key;
+  if (loader && loader->id) loaders_[*loader->id].key = key;
+  notes_[static_cast<size_t>(key)] = std::move(note);
+  changed_.insert(key);
+  return key;
+}
+
+void NoteLog::set_step(int64_t key, int64_t step) {
+  Note& note = notes_[static_cast<size_t>(key)];
+  if (note.step == step) return;
+  note.step = step;
+  changed_.insert(key);
+}
+
+void NoteLog::begin_pass(int64_t loader) {
+  if (const auto found = loaders_.find(loader); found != loaders_.end()) found->second.batches = 0;
+}
+
+void NoteLog::count_batch(int64_t loader) {
+  const auto found = loaders_.find(loader);
+  if (found != loaders_.end() && found->second.batches) ++*found->second.batches;
+}
+
+void NoteLog::end_pass(int64_t loader) {
+  const auto found = loaders_.find(loader);
+  if (found == loaders_.end() || !found->second.batches) return;
+  found->second.length = std::exchange(found->second.batches, std::nullopt);
+  changed_.insert(found->second.key);
+}
+
+Note NoteLog::with_use(const Note& note) const {
+  auto loader = note_as<LoaderNote>(note);
+  if (!loader || !loader->id) return note;
+  const Loader& use = loaders_.at(*loader->id);
+  loader->training = use.trains;
+  if (!loader->length && loader->iterable.is_false()) loader->length = use.length;
+  return stored_note(*loader);
+}
+
+void NoteLog::write(const std::function<bool(int64_t loader)>& trains) {
+  for (auto& [id, loader] : loaders_) {
+    if (loader.trains == trains(id)) continue;
+    loader.trains = !loader.trains;
+    changed_.insert(loader.key);
+  }
+  for (const int64_t key : changed_) writer_.put_note(process_, key, with_use(notes_[static_cast<size_t>(key)]));
+  changed_.clear();
+}
+
+}  // namespace torchpulse

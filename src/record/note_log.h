@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "store/notes.h"
+#include "store/writer.h"
+
+namespace torchpulse {
+
+// One process's notes. They are kept, since what is known of a note's step and of a loader's use can change later.
+class NoteLog {
+ public:
+  NoteLog(RunWriter& writer, int process) : writer_(writer), process_(process) {}
+
+  // The note's key, unless there are too many of its kind. It replaces an earlier model or loader of the same id.
+  std::optional<int64_t> add(Note note);
+  void set_step(int64_t key, int64_t step);
+
+  // A loader's length is counted, where asking for it would run the script's code.
+  void begin_pass(int64_t loader);
+  void count_batch(int64_t loader);
+  void end_pass(int64_t loader);
+
+  // Puts what has changed into the writer. `trains` says whether a loader feeds the steps.
+  void write(const std::function<bool(int64_t loader)>& trains);
+
+ private:
+  struct Loader {
+    int64_t key = 0;
+    bool trains = false;
+    std::optional<int64_t> batches;  // of the pass under way
+    std::optional<int64_t> length;   // of the last whole pass
+  };
+
+  Note with_use(const Note& note) const;
+
+  RunWriter& writer_;
+  int process_;
+  std::vector<Note> notes_;  // by key
+  std::set<int64_t> changed_;
+  std::map<std::string, int> counts_;  // by kind
+  std::map<int64_t, int64_t> model_keys_;
+  std::map<int64_t, Loader> loaders_;
+};
+
+}  // namespace torchpulse
