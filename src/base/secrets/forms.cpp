@@ -117,11 +117,12 @@ void find_in_url(std::string_view url, Spans& found) {
 void find_in_urls(std::string_view text, Spans& found) {
   for (size_t at = text.find("://"); at != text.npos;) {
     const size_t start = at + 3;
-    size_t end = end_of_run(text, start, [](char letter) { return !is_space(letter) && !is_one_of(letter, "\"'<>`"); });
     // A list of URLs, or one passed to another, is taken one by one.
     at = text.find("://", start);
-    if (at < end)
-      end = start + text.substr(start, at - start).find_last_not_of("abcdefghijklmnopqrstuvwxyz0123456789") + 1;
+    const auto in_url = [](char letter) { return !is_space(letter) && !is_one_of(letter, "\"'<>`"); };
+    size_t end = end_of_run(text.substr(0, at), start, in_url);
+    const bool ends_in_next_scheme = end == at;
+    while (ends_in_next_scheme && end > start && is_lower(text[end - 1])) --end;
     while (end > start && is_one_of(text[end - 1], ".,;:)]\\")) --end;
     find_in_url(text.substr(start, end - start), found);
   }

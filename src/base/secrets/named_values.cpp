@@ -73,6 +73,8 @@ class NamedValues {
       // A list of words has this form too, so a plain word needs more evidence than a variable or an option.
       const bool is_setting = is_option || is_spelled_as_variable(token.content);
       find_later_argument(next + 1, is_setting ? secrecy : Secrecy::key, is_option);
+    } else if (syntax_ == Syntax::text && name > 0 && at(name - 1).is_mark("<") && at(next).is_mark(">")) {
+      find_element(next + 1, secrecy);
     } else if (syntax_ == Syntax::text && at(next).after_space) {
       find_following(name, next, secrecy);
     }
@@ -80,7 +82,7 @@ class NamedValues {
 
   // name = value, name: value
   void find_assigned(size_t name, size_t value, Secrecy secrecy) {
-    const bool is_pair_for_login = at(name).content == "auth" && at(value).is_mark("(");
+    const bool is_pair_for_login = at(name).content == "auth" && at(value).is_mark("([{");
     find_literals(value, is_pair_for_login ? Secrecy::certain : secrecy, 0);
     if (syntax_ == Syntax::code || at(value).is_literal() || at(value).is_mark("([{")) return;
 
@@ -88,16 +90,24 @@ class NamedValues {
     const bool is_tight = at(value - 1).is_mark("=") && !at(value - 1).after_space;
     // `--token= next` gives the token no value.
     if (is_tight && at(value).after_space) return;
-    std::string_view word = word_at(value, in_url ? "&#" : "");
+    std::string_view word = word_at(value, in_url ? "&#`" : "`");
     // A header's value, or one in YAML, has no quotes around its spaces.
     if (secrecy == Secrecy::certain && at(value - 1).is_mark(":") && starts_line(name)) word = rest_of_line(value);
     if (is_scheme(word)) word = word_at(value + 1, "");
     const bool in_call = word.ends_with(')') || word.ends_with(',') || word.find('(') != word.npos;
     const bool is_setting = in_url || (is_tight && !in_call);
-    while (word.size() > 1 && is_one_of(word.back(), ",;)") && !word.starts_with("$(")) word.remove_suffix(1);
+    while (word.size() > 1 && is_one_of(word.back(), ",;)}") && !word.starts_with('$')) word.remove_suffix(1);
     // In prose a colon may come before a sentence about the secret, and in a call a name before an expression.
-    if (!is_setting && secrecy == Secrecy::token) secrecy = Secrecy::key;
+    if (!is_setting && !starts_line(name) && secrecy == Secrecy::token) secrecy = Secrecy::key;
     if (is_secret_value(secrecy, word, is_setting)) found_.push_back(word);
+  }
+
+  // <password>value</password>
+  void find_element(size_t first, Secrecy secrecy) {
+    const std::string_view rest = rest_of_line(first);
+    const size_t closing = rest.find("</");
+    if (closing != rest.npos && is_secret_value(secrecy, rest.substr(0, closing)))
+      found_.push_back(rest.substr(0, closing));
   }
 
   // --token value, Bearer value, "the password is value"
@@ -107,7 +117,8 @@ class NamedValues {
     const std::string_view word = value_at(value);
     if (word.starts_with("--")) return;
     const bool is_marked = is_option || at(value).is_literal();
-    if (is_secret_value(is_marked ? secrecy : Secrecy::key, word, is_option)) found_.push_back(word);
+    const Secrecy unmarked = at(name).content == "Bearer" ? Secrecy::token : Secrecy::key;
+    if (is_secret_value(is_marked ? secrecy : unmarked, word, is_option)) found_.push_back(word);
   }
 
   // getenv("TOKEN", "value"), ["--token", "value"], add_argument("--token", type=str, default="value")
@@ -187,8 +198,27 @@ class NamedValues {
   Spans& found_;
 };
 
+// name%3Dvalue, in a URL that is itself a parameter's value.
+void find_percent_encoded(std::string_view text, Spans& found) {
+  constexpr size_t kLookBack = 48;
+  for (size_t at = text.find("%3D"); at != text.npos;) {
+    std::string_view name = text.substr(at - std::min(at, kLookBack), std::min(at, kLookBack));
+    if (const size_t escape = name.rfind('%'); escape != name.npos)
+      name.remove_prefix(std::min(escape + 3, name.size()));
+    size_t end = at + 3;
+    if (const Secrecy secrecy = secrecy_of(name); secrecy != Secrecy::none) {
+      end = end_of_run(text, end, [](char one) { return is_alnum(one) || is_one_of(one, "%_-."); });
+      found.push_back(text.substr(at + 3, end - at - 3));
+    }
+    at = text.find("%3D", end);
+  }
+}
+
 }  // namespace
 
-void find_by_name(std::string_view text, Syntax syntax, Spans& found) { NamedValues(text, syntax, found).find(0); }
+void find_by_name(std::string_view text, Syntax syntax, Spans& found) {
+  NamedValues(text, syntax, found).find(0);
+  find_percent_encoded(text, found);
+}
 
 }  // namespace torchpulse::secrets

@@ -19,6 +19,8 @@ constexpr std::string_view kSecretEndings[] = {
     "accesskey", "secretkey", "privatekey", "authtoken", "accesstoken", "apitoken",   "hftoken",     "authorization"};
 constexpr std::string_view kSecretWords = "passwords secrets creds cookie cookies bearer jwt pw";
 constexpr std::string_view kTokenWords = "token auth pwd sig signature sas pat";
+// These leave the meaning of the words before them as it is.
+constexpr std::string_view kSuffixWords = "value str string b base hash prod dev test staging old default";
 // What a key, a token or a pass is for, if it opens something...
 constexpr std::string_view kOpeningWords =
     "api access auth secret private hf huggingface hub wandb openai anthropic aws azure github gh gitlab slack "
@@ -49,19 +51,19 @@ bool is_placeholder(std::string_view value) {
 Secrecy secrecy_of(std::string_view name) {
   if (name.size() < 2 || name.size() > kLongestName) return Secrecy::none;
   std::vector<std::string> words = name_words(name);
-  while (!words.empty() && (is_digit(words.back()[0]) || has_word("value str string b", words.back())))
-    words.pop_back();
+  while (!words.empty() && (is_digit(words.back()[0]) || has_word(kSuffixWords, words.back()))) words.pop_back();
   const auto before_last = [&words] { return words.size() < 2 ? std::string() : words[words.size() - 2]; };
   if (!words.empty() && words.back() == "id" && before_last() == "key") words.pop_back();
   if (words.empty()) return Secrecy::none;
 
   const std::string& last = words.back();
   if (is_secret_word(last)) return Secrecy::certain;
+  if (has_word("keys tokens", last) && has_word("api access secret auth", before_last())) return Secrecy::certain;
   const bool is_token = has_word(kTokenWords, last) || last.ends_with("token");
   if (!is_token && last != "key" && last != "pass") return Secrecy::none;
   if (has_word(kOpeningWords, before_last())) return Secrecy::certain;
   if (has_word(kOrdinaryWords, before_last()) || (last == "pass" && words.size() > 1)) return Secrecy::none;
-  return is_token ? Secrecy::token : Secrecy::key;
+  return last == "key" ? Secrecy::key : Secrecy::token;
 }
 
 bool is_secret_value(Secrecy secrecy, std::string_view value, bool as_setting) {
@@ -72,9 +74,10 @@ bool is_secret_value(Secrecy secrecy, std::string_view value, bool as_setting) {
   const bool is_path = is_one_of(value[0], "/.~") && reads_as_words(value);
   if (is_small_number || is_path) return false;
   if (as_setting) return true;
-  if (value.size() < kShortestAmbiguousSecret) return false;
-  if (!reads_as_words(value)) return true;
-  return secrecy == Secrecy::token && is_alnum(value[0]) && value.find(' ') == value.npos;
+  const bool is_long = value.size() >= kShortestAmbiguousSecret;
+  if (is_long && !reads_as_words(value)) return true;
+  if (secrecy == Secrecy::key || !is_alnum(value[0]) || value.find(' ') != value.npos) return false;
+  return is_long || std::any_of(value.begin(), value.end(), is_digit);
 }
 
 }  // namespace torchpulse::secrets

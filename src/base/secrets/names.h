@@ -10,7 +10,7 @@ namespace torchpulse::secrets {
 enum class Secrecy : uint8_t {
   none,     // lr, max_tokens, pad_token, token_file
   key,      // key, remote_key: a secret if the value does not read as words
-  token,    // token, my_token: a secret if the value is long
+  token,    // token, my_token: a secret unless the value is a short word
   certain,  // password, api_key, HF_TOKEN, Authorization
 };
 
