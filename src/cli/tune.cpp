@@ -192,7 +192,7 @@ void write_tune_result(const TuneRequest& request, tune::Result result, const Js
   result.recipe.speedup = result.total_gain().factor;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
-  Json json = json_without_secrets(tune::result_json(result, without_secrets(request.words), recipe_file));
+  Json json = json_without_secrets(tune::result_json(result, request.words, recipe_file));
   // A path is to be used as it stands, whatever it looks like.
   json["recipe"] = recipe_file.string();
   json["protection"] = protection;

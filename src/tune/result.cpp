@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "record/run_info.h"
+#include "base/secrets.h"
 #include "tune/plain_code.h"
 
 namespace torchpulse::tune {
