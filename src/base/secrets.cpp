@@ -32,7 +32,10 @@ Values& remembered() {
 void add_if_distinctive(std::string_view value, Values& values) {
   const bool is_plain = value.size() < 12 && end_of_run(value, 0, is_lower) == value.size();
   if (value.size() < 6 || is_plain || (is_one_of(value[0], "/.~") && reads_as_words(value))) return;
-  if (values.size() < kMostValues) values.emplace(value);
+  if (values.size() >= kMostValues) return;
+  values.emplace(value);
+  // Of user:password, the password may be repeated alone.
+  if (const size_t colon = value.find(':'); colon != value.npos) add_if_distinctive(value.substr(colon + 1), values);
 }
 
 void find_repeats(std::string_view text, const Values& values, Spans& found) {

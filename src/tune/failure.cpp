@@ -29,4 +29,10 @@ std::string cause_of_failure(std::string_view output) {
   return clip(printable(text_without_secrets(cause, output)), 300);
 }
 
+void hide_secrets(Measurement& measurement) {
+  measurement.detail = text_without_secrets(measurement.detail, measurement.output);
+  for (std::string& warning : measurement.warnings) warning = text_without_secrets(warning);
+  for (SettingStatus& status : measurement.statuses) status.reason = text_without_secrets(status.reason);
+}
+
 }  // namespace torchpulse::tune

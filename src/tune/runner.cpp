@@ -18,7 +18,6 @@
 #include "store/notes.h"
 #include "store/reader.h"
 #include "tune/failure.h"
-#include "tune/secret_mask.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -224,9 +223,7 @@ Measurement run_script(const std::vector<std::string>& command, const Protection
                         .on_progress = go_on};
   use_recipe(recipe, options);
   Measurement measurement = measure_in_sandbox(options, protection, plan, output);
-  const SecretMask mask(command);
-  mask.apply(measurement);
-  mask.apply(log);
+  hide_secrets(measurement);
   measurement.process_s = seconds_since(start);
   remove_secrets_from_file(log);
   return measurement;

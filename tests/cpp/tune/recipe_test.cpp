@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/secrets.h"
 #include "tune/failure.h"
 #include "tune/result.h"
-#include "tune/secret_mask.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -72,7 +72,8 @@ TEST(Secrets, StayOutOfTheResultAndOfFailures) {
   EXPECT_THAT(document, testing::Not(testing::AnyOf(HasSubstr("first-secret"), HasSubstr("second"))));
 
   Measurement run{.detail = "ValueError: 'first-secret' was refused for me:second", .warnings = {"api_key=third"}};
-  SecretMask(command).apply(run);
+  remember_secrets(command);
+  hide_secrets(run);
   EXPECT_THAT(run.detail, testing::StartsWith("ValueError: '***' was refused for "));
   EXPECT_THAT(run.detail, testing::Not(HasSubstr("second")));
   EXPECT_THAT(run.warnings, ElementsAre("api_key=***"));
