@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
 FIXTURES = ROOT / "tests" / "fixtures"
 EXECUTABLE = os.environ.get("TORCHPULSE_EXECUTABLE") or shutil.which("torchpulse") or str(ROOT / "build/bin/torchpulse")
+BUILD = Path(os.environ.get("TORCHPULSE_BUILD") or Path(EXECUTABLE).resolve().parents[1])
 PYTHON = os.environ.get("TORCHPULSE_PYTHON", sys.executable)
 
 

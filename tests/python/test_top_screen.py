@@ -3,16 +3,14 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pyte
 import pytest
-from conftest import EXECUTABLE
+from conftest import BUILD, EXECUTABLE
 from live_run import STEPS, eventually, isolate, live_run
 from pseudo_terminal import PseudoTerminal
 
 ENTER, LEAVE = b"\x1b[?1049h", b"\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
-BUILD = Path(os.environ.get("TORCHPULSE_BUILD") or Path(EXECUTABLE).resolve().parents[1])
 FAKE_NVML = BUILD / "tests/cpp/fake_nvml"
 
 
