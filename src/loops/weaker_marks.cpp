@@ -68,13 +68,14 @@ std::optional<uint64_t> WeakerMarkCounts::first_unusual(const MarkLog& log, Mark
   // A final evaluation may be on a larger set than those between the epochs.
   constexpr uint64_t kSpreadOfRounds = 8;
   tail = log.kept(tail);
-  auto in_tail = count_keys(log, tail, line_key);
+  auto by_line = count_keys(log, tail, line_key);
+  auto by_actor = count_keys(log, tail, actor_key);
   for (uint64_t number = tail.first; number < tail.end; ++number) {
     const uint64_t key = line_key(log[number]);
     const auto found = counts_.find(key);
     const Count count = found == counts_.end() ? Count() : found->second;
     const uint64_t usual = std::max(count.most_before, count.round == round_ ? 0 : count.in_round);
-    if (in_tail[key] >= kLeastLoop && in_tail[key] > kSpreadOfRounds * usual) return number;
+    if (by_actor[actor_key(log[number])] >= kLeastLoop && by_line[key] > kSpreadOfRounds * usual) return number;
   }
   return std::nullopt;
 }
