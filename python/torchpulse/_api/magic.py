@@ -7,8 +7,6 @@ import shlex
 import sys
 from typing import Any
 
-from torchpulse._api.record_block import Run
-
 
 def register_magic(ipython: Any) -> None:
     def record_cell(line: str, cell: str) -> Any:
@@ -16,6 +14,9 @@ def register_magic(ipython: Any) -> None:
 
         %%torchpulse [--out FOLDER]
         """
+        # Not at the top: `import torchpulse` registers the magic, and must load nothing that hooks.
+        from torchpulse._api.record_block import Run
+
         __tracebackhide__ = True
         out = _out_option(line)
         # The blank line stands for the magic's own, so that lines are numbered as the user sees them.
