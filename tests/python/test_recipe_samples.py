@@ -32,13 +32,7 @@ def check(project, first, count, start_method="fork"):
     faults = []
     for reading in readings:
         plain, tuned = reading["plain"], reading["tuned"]
-        # Persistent workers spare PyTorch a draw from the global generator, so a shuffle comes out otherwise.
-        reshuffles = reading["case"]["workers"] > 0 and reading["case"]["sampler"] == "shuffled"
-        if reshuffles and reading["case"]["steps"] >= 10:
-            same = list(map(sorted, samples(plain))) == list(map(sorted, samples(tuned)))
-        else:
-            same = samples(plain) == samples(tuned)
-        if not same:
+        if samples(plain) != samples(tuned):
             faults.append(("other samples", reading["seed"], reading["case"]))
         if any(new < old for new, old in zip(distinct_draws(tuned), distinct_draws(plain), strict=True)):
             faults.append(("more duplicates", reading["seed"], reading["case"]))

@@ -7,7 +7,9 @@ import os
 import pickle
 import random
 import sys
+import tempfile
 import traceback
+from pathlib import Path
 
 import numpy
 import torch
@@ -165,6 +167,79 @@ def case_loaders_that_workers_would_change_keep_none():
     for dataset in (Stream(), Cursor(), Pinned()):
         loader = DataLoader(dataset, batch_size=None)
         assert list(loader) == [0, 1, 2, 3] and loader.num_workers == 0
+
+
+class Calls(Dataset):
+    def __init__(self, read, **state):
+        self.read = read
+        vars(self).update(state)
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        return self.read(self, index)
+
+
+def case_state_in_files_is_neither_skipped_nor_repeated():
+    def count(dataset, _):
+        number = int(dataset.path.read_text())
+        dataset.path.write_text(str(number + 1))
+        return number
+
+    torchpulse.apply({"num_workers": 2})
+    with tempfile.TemporaryDirectory() as folder:
+        counter, stream = Path(folder, "counter"), Path(folder, "stream")
+        counter.write_text("0")
+        stream.write_bytes(bytes(range(24)))
+        by_descriptor = Calls(lambda dataset, _: os.read(dataset.file, 1)[0], file=os.open(stream, os.O_RDONLY))
+        for dataset in (Calls(count, path=counter), by_descriptor):
+            assert torch.cat(list(DataLoader(dataset, 2))).tolist() == list(range(24))
+
+
+def case_workers_see_the_next_shard_and_what_is_set_up_on_first_use():
+    def read(dataset, index):
+        if dataset.order is None:
+            dataset.order = numpy.random.permutation(24)
+        return int(dataset.rows[dataset.order[index]]), os.getpid()
+
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    loader = DataLoader(Calls(read, order=None), 2)
+    with tempfile.TemporaryDirectory() as folder:
+        for shard in range(3):
+            numpy.save(f"{folder}/{shard}.npy", numpy.arange(10**5) + shard)
+            loader.dataset.rows = numpy.load(f"{folder}/{shard}.npy", mmap_mode="r")
+            values, pids = (torch.cat(column).tolist() for column in zip(*loader, strict=True))
+            assert sorted(values) == list(range(shard, shard + 24)) and os.getpid() not in pids[2:]
+
+
+def case_generators_that_are_in_step_stay_in_step():
+    def read(dataset, _):
+        return dataset.images.random(), dataset.masks.random()
+
+    torchpulse.apply({"num_workers": 2})
+    loader = DataLoader(Calls(read, images=random.Random(0), masks=random.Random(0)), 2)
+    images, masks = (torch.cat(column).tolist() for column in zip(*loader, *loader, strict=True))
+    assert images == masks and len(set(images)) == 48 and loader.num_workers == 2
+
+
+def case_an_error_of_the_dataset_comes_as_it_would_have():
+    torchpulse.apply({"num_workers": 2})
+    batches, seen = iter(DataLoader(Calls(lambda _, index: index + 0 // (index - 9)), None)), []
+    for _ in range(24):
+        try:
+            seen.append(next(batches))
+        except ZeroDivisionError as error:
+            assert "worker" not in str(error)
+    assert seen == [index for index in range(24) if index != 9]
+
+
+def case_a_second_pass_leaves_the_first_whole():
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    for own_workers in (0, 1):
+        loader = DataLoader(range(8), 2, num_workers=own_workers)
+        pairs = [(batch.tolist()[0], next(iter(loader)).tolist()[0]) for batch in loader]
+        assert pairs == [(0, 0), (2, 0), (4, 0), (6, 0)] and loader.num_workers == 2
 
 
 def case_workers_draw_the_same_order():

@@ -19,6 +19,7 @@ from torchpulse._guest import guard
 from torchpulse._recipe import status
 from torchpulse._recipe.loaders import fetching, fingerprint, forecast
 from torchpulse._recipe.loaders.fetching import Source
+from torchpulse._recipe.loaders.file_state import FileState
 from torchpulse._recipe.loaders.persistence import Baseline
 from torchpulse._recipe.loaders.pool import Pool, Reply
 from torchpulse._recipe.loaders.snapshot import Snapshot
@@ -205,15 +206,13 @@ class _Pass:
         """Reads a batch here, which lets the dataset set itself up. Workers take over once that changes nothing."""
         with guard.muted():
             snapshot = self._source.snapshot()
-        positions = fetching.file_positions()
-        batch = self._source.fetch(index)
+        with FileState() as files:
+            batch = self._source.fetch(index)
         if snapshot.hazard or fingerprint.of(index) is None:
             self._workers.give_up(snapshot.hazard or "the sampler's indices cannot be sent to a worker")
             return batch
         with guard.muted():
-            changed = snapshot.own.any_change()
-            if changed is None and fetching.file_positions() != positions:
-                changed = "the position in an open file"
+            changed = snapshot.own.any_change() or files.changed
             if changed is None and snapshot.everything.any_change():
                 snapshot = self._source.snapshot()
         if changed or snapshot.hazard:

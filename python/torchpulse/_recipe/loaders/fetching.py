@@ -1,11 +1,9 @@
 """Reads a loader's batches in ways that show whether another process can read them just as well."""
 
 import contextlib
-import fcntl
 import multiprocessing
 import os
 import random
-import stat
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -90,24 +88,6 @@ def plain_obstacle(loader: Any) -> str | None:
     if isinstance(loader.dataset, IterableDataset):
         return ITERABLE
     return UNGUARDED if not forks() and main_guard.is_missing() else None
-
-
-def file_positions() -> dict[int, int]:
-    """Of the files that are open for reading, by any code. A forked worker shares these with its parent."""
-    positions = {}
-    for descriptor in open_descriptors():
-        with contextlib.suppress(OSError):
-            is_readable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
-            if descriptor > 2 and is_readable and stat.S_ISREG(os.fstat(descriptor).st_mode):
-                positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
-    return positions
-
-
-def open_descriptors() -> list[int]:
-    try:
-        return [int(name) for name in os.listdir("/dev/fd")]
-    except OSError:
-        return list(range(1024))
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from torchpulse._recipe.loaders import fetching, fingerprint, generators, kinds
+from torchpulse._recipe.loaders import file_state, fingerprint, generators, kinds
 from torchpulse._recipe.loaders.snapshot import Snapshot
 
 # Their samplers keep all their state in attributes, and use the global generator only for their first index.
@@ -32,6 +32,13 @@ def is_known(sampler: Any) -> bool:
     if kinds.package(type(sampler)) not in _KNOWN_PACKAGES or not hasattr(sampler, "__dict__"):
         return False
     return all(is_known(vars(sampler)[name]) for name in _INNER_SAMPLERS if vars(sampler).get(name) is not None)
+
+
+def depends_on_reading_ahead(sampler: Any) -> bool:
+    """Whether how far a pass has read it shapes the next pass."""
+    order = getattr(sampler, "sampler", sampler)
+    draws_as_it_goes = getattr(order, "replacement", False) and getattr(order, "generator", None) is not None
+    return not is_known(sampler) or draws_as_it_goes
 
 
 def obstacle(sampler: Any, dataset: Any) -> str | None:
@@ -115,7 +122,7 @@ def _run_ahead(indices: Iterator[Any], sender: Any, random_state: Any) -> None:
     try:
         # It must not move a file's position, print, or speak to other ranks.
         nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in set(fetching.open_descriptors()) - {nothing, sender.fileno()}:
+        for descriptor in set(file_state.open_descriptors()) - {nothing, sender.fileno()}:
             os.dup2(nothing, descriptor)
         random.setstate(random_state)  # Python seeds it anew in a child
         torch.set_num_threads(1)

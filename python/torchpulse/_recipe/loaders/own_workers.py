@@ -121,7 +121,7 @@ class OwnWorkers:
             self._decline(["pin_memory"], "there is no CUDA device")
         if isinstance(loader.dataset, IterableDataset):
             self._decline(_OPTIONS[:3], "the samples of an IterableDataset can depend on its workers")
-        if not forecast.is_known(loader._index_sampler):
+        if forecast.depends_on_reading_ahead(loader._index_sampler):
             self._decline(_OPTIONS[:2], "its sampler would be read further ahead or less far, and could skip samples")
         if self._changes.get("num_workers") == 0 and loader.worker_init_fn is not None:
             self._decline(["num_workers"], "its worker_init_fn would not run")
@@ -134,6 +134,8 @@ class OwnWorkers:
             self._decline(["persistent_workers"], "the dataset changes as samples are read")
         elif self._can_reuse(loader):
             loader._iterator.is_exhausted = False
+            # New workers would have drawn a seed, and the shuffle that follows must be the same.
+            torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
             return original(loader)
         self._vet(loader)
         self._arrange(loader)

@@ -177,7 +177,8 @@ class Snapshot:
         base = array
         while getattr(base, "base", None) is not None:
             base = base.base
-        if isinstance(base, mmap.mmap):  # the same pages in every process
+        # Every process has the same pages of a mapped file, so only what is read ahead can be stale.
+        if isinstance(base, mmap.mmap) and array.nbytes > _BYTES_A_WATCH:
             return
         if array.dtype.kind == "O":
             self._watch_items(label, own, lambda: list(array.flat), label)
