@@ -171,6 +171,23 @@ def use_gradient_penalty():
     return None, gradients(model)
 
 
+def use_gradient_penalty_through_several_graphs():
+    class Broken(Net):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(8)
+
+        def forward(self, x):
+            hidden = self.norm(self.first(x))
+            torch._dynamo.graph_break()
+            return self.last((hidden.tanh() * x).reshape(2, 2, 8))
+
+    model, x = trained(Broken), X.cos().requires_grad_()
+    [slope] = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    slope.square().sum().backward()
+    return model.norm.num_batches_tracked.item(), gradients(model)
+
+
 def use_penalty_on_the_weights_gradients():
     model = trained()
     slopes = torch.autograd.grad(model(X).square().sum(), list(model.parameters()), create_graph=True)

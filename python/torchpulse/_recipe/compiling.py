@@ -14,6 +14,7 @@ from torchpulse._recipe import status
 from torchpulse._recorder.describe import autocast_dtype
 
 _numbers = itertools.count()
+_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 def call(module: Any, *args: Any, **kwargs: Any) -> Any:
@@ -66,12 +67,13 @@ def _compile_graph(original: Any, compiler: Any, graph: Any, *args: Any, **kwarg
     plain = _PlainGraph(Compiled.running, graph)  # first, as compiling rewrites the graph
     compiled = original(compiler, graph, *args, **kwargs)
 
-    @functools.wraps(compiled)
     def run(*inputs: Any) -> Any:
         outputs = compiled(*inputs)
         plain.stand_by(inputs, outputs)
         return outputs
 
+    # With the compiler's own marks, it would take this for a wrapper of its own and call what is inside.
+    vars(run).update(item for item in getattr(compiled, "__dict__", {}).items() if "_torchdynamo" not in item[0])
     return run
 
 
@@ -107,7 +109,7 @@ class _PlainGraph:
         self, inputs: list[Any], results: dict[int, Any], edges: Any, gradients: Any, arriving: Any
     ) -> tuple[Any, ...] | None:
         if not torch.is_grad_enabled():
-            if not torch._C._autograd._get_current_graph_task_keep_graph():
+            if not _keeps_graph():
                 inputs.clear()  # with the node's saved tensors: the script may keep its loss for long
             return None
         self._owner.give_up("has its gradients differentiated again, which compiled code does not support")

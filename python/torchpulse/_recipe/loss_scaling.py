@@ -39,7 +39,7 @@ class LossScaling:
         self._withheld: list[tuple[Any, Any]] = []
         for owner, name in _WAYS_TO_HOOK:
             if hasattr(owner, name):
-                patch.permanent.around(owner, name, lambda args, kwargs: self._rule_out(_HOOKS))
+                patch.permanent.around(owner, name, self._before_hook)
         patch.permanent.around(torch.autograd, "grad", self._before_grad)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
         register_optimizer_step_pre_hook(self._before_step)
@@ -61,9 +61,13 @@ class LossScaling:
             self._ruled_out = True
             status.declined(["precision"], reason)
 
+    def _before_hook(self, args: Any, kwargs: Any) -> None:
+        if not _is_compiler_at_work():
+            self._rule_out(_HOOKS)
+
     def _before_grad(self, args: Any, kwargs: Any) -> None:
         # The compiler takes gradients to trace them, and so may a function inside a scaled backward pass.
-        if self._leaves is None and torch._guards.TracingContext.try_get() is None:
+        if self._leaves is None and not _is_compiler_at_work():
             self._rule_out("the script calls torch.autograd.grad, which loss scaling does not cover")
 
     def _backward(self, original: Any, tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -156,6 +160,11 @@ class LossScaling:
             parameter, gradient = self._withheld.pop()
             if parameter.grad is None:
                 parameter.grad = gradient
+
+
+def _is_compiler_at_work() -> bool:
+    context = torch._guards.TracingContext
+    return getattr(context, "try_get", context.get)() is not None
 
 
 def _is_input_with_gradient(tensor: Any) -> bool:

@@ -43,7 +43,7 @@ _BY_NAME = {
         logging.* datetime.* decimal.* re.Pattern pathlib.PurePath random.SystemRandom _thread.lock
         _thread.RLock numpy.generic numpy.dtype numpy.ufunc pyarrow.Table pyarrow.ChunkedArray pyarrow.Array
         pyarrow.RecordBatch pyarrow.Schema pyarrow.DataType pandas.BlockValuesRefs pandas.IndexEngine
-        _struct.Struct builtins.PyCapsule
+        pandas.BlockPlacement _struct.Struct builtins.PyCapsule
     """,
     Kind.CHANNEL: "multiprocessing.* concurrent.* queue.* _queue.* _socket.* subprocess.Popen threading.Thread",
     Kind.ARRAY: "numpy.ndarray",
