@@ -175,7 +175,7 @@ def use_gradient_penalty_through_several_graphs():
     class Broken(Net):
         def __init__(self):
             super().__init__()
-            self.norm = nn.BatchNorm1d(8)
+            self.norm = nn.BatchNorm1d(8, eps=1)
 
         def forward(self, x):
             hidden = self.norm(self.first(x))

@@ -17,6 +17,7 @@ from torchpulse._recipe import compiling, precision, status
 from torchpulse._recipe.module_hooks import ModuleHooks
 from torchpulse._recipe.precision import HalfPrecision
 from torchpulse._recipe.tensors import map_tensors, tensors_in
+from torchpulse._recorder import describe
 
 SETTINGS = {
     "precision": "the script called no nn.Module that has parameters",
@@ -82,7 +83,7 @@ class _Model:
         self._settings = [name for name, on in zip(SETTINGS, (half, self._channels_last, mode), strict=True) if on]
         self._purpose = -1
         self._hooks: ModuleHooks | None = None
-        self._refused = False  # for the present purpose
+        self._refused: set[int] = set()  # the purposes for which a call has failed
 
     @property
     def is_compiled(self) -> bool:
@@ -108,7 +109,7 @@ class _Model:
                 refusal = status.error_text(error)
             # An error of the script's own comes again, and from its own code.
             output = self._plain(module, *args, **kwargs)
-            self._refused = True
+            self._refused.add(_purpose(module))
             status.declined(self._settings, f"{self._name} failed with {refusal}")
             return output
         finally:
@@ -117,18 +118,20 @@ class _Model:
     def _is_tunable(self, module: Any) -> bool:
         purpose = _purpose(module)
         # No trial has checked the evaluation of a model that trains, or of a copy, nor what the script does with it.
-        if purpose < _main_purposes.get(type(module), 0):
+        # A framework evaluates as it trains, with its own option for precision too.
+        main_purpose = _main_purposes.get(type(module), 0)
+        if purpose < main_purpose and describe.running_framework() is None:
             return False
         if self._hooks is None or purpose > self._purpose:
-            _main_purposes[type(module)] = self._purpose = purpose
+            self._purpose = purpose
             self._hooks = ModuleHooks(module)
-            self._refused = False
+            _main_purposes[type(module)] = max(purpose, main_purpose)
         elif self._hooks.refresh(module) and self._compiled:
             self._compiled.forget()
         if self._hooks.has_late_ones():
             status.declined(self._settings, f"{self._name} got a hook after its first call, which must see it as it is")
             return False
-        return not self._refused
+        return purpose not in self._refused
 
     def _may_be_ours(self, error: Exception) -> bool:
         is_compilers = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))

@@ -108,14 +108,20 @@ def loader(loader: Any, identity: int) -> None:
 
 
 def framework() -> None:
+    if name := running_framework():
+        notes.Framework(name=name).send()
+
+
+def running_framework() -> str | None:
     """By what is running the step, since a script may import a framework and not use it."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     if any(file.endswith("/transformers/trainer.py") for file in files):
-        notes.Framework(name="trainer").send()
-    elif any("/lightning/pytorch/" in file or "/pytorch_lightning/" in file for file in files):
-        notes.Framework(name="lightning").send()
-    elif any("/accelerate/optimizer.py" in file or "/accelerate/accelerator.py" in file for file in files):
-        notes.Framework(name="accelerate").send()
+        return "trainer"
+    if any("/lightning/pytorch/" in file or "/pytorch_lightning/" in file for file in files):
+        return "lightning"
+    if any("/accelerate/optimizer.py" in file or "/accelerate/accelerator.py" in file for file in files):
+        return "accelerate"
+    return None
 
 
 def compilation(code: Any, duration_ns: int) -> None:
