@@ -1,6 +1,6 @@
 #include "loops/marks.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "wire/records.h"
 
@@ -19,7 +19,7 @@ std::optional<Mark> MarkReader::read(const wire::Event& event) {
       return std::nullopt;
     case wire::Type::step:
       outermost_span_ = position;
-      return make_mark(StepSource::explicit_call, {}, 0, true);
+      return make_mark(StepSource::explicit_call, {0, for_explicit_step_.take()}, 0, true);
     case wire::Type::wait:
       if (!wire::Wait::from(event).is_read() || event.site == 0) return std::nullopt;
       return Mark{.position = position, .actor = {event.site}, .site = event.site, .source = StepSource::read};
@@ -40,16 +40,13 @@ std::optional<Mark> MarkReader::read_enter(const wire::Event& event, uint64_t po
     case wire::Call::forward: {
       const auto forward = wire::Forward::from(event);
       if (!forward.is_model) return std::nullopt;
-      if (forward.gradients && model_is_spent_) {
-        model_ = forward.module;
-        model_is_spent_ = false;
-      }
+      if (forward.gradients) for_backward_.offer(forward.module);
+      for_explicit_step_.offer(forward.module);
       return make_mark(StepSource::forward, {forward.module}, forward.site, forward.gradients);
     }
     case wire::Call::backward:
       if (wire::Backward::from(event).builds_graph) return std::nullopt;
-      model_is_spent_ = true;
-      return make_mark(StepSource::backward, {event.site, model_}, event.site, true);
+      return make_mark(StepSource::backward, {event.site, for_backward_.take()}, event.site, true);
     case wire::Call::step:
       update_depth_ = event.depth;
       return make_mark(StepSource::optimizer, {wire::Update::from(event).optimizer}, event.site, true);

@@ -12,7 +12,7 @@ namespace torchpulse::loops {
 // Who made a mark.
 struct Actor {
   uint32_t id = 0;     // of the optimizer or module, or the line of the backward call or read
-  uint32_t model = 0;  // for a backward call, the first module that was called with gradients ahead of it
+  uint32_t model = 0;  // for a backward call or torchpulse.step(), the first model that was called for it
 
   bool operator==(const Actor&) const = default;
   uint64_t key() const { return uint64_t{model} << 32 | id; }
@@ -40,6 +40,23 @@ class MarkReader {
   static constexpr uint64_t kNowhere = ~uint64_t{0};
   static constexpr uint8_t kNoUpdate = 0xFF, kAllSources = 0xFF;
 
+  // The first model called since it was last taken, or the one taken then if there has been none.
+  class FirstModel {
+   public:
+    void offer(uint32_t module) {
+      if (taken_) module_ = module;
+      taken_ = false;
+    }
+    uint32_t take() {
+      taken_ = true;
+      return module_;
+    }
+
+   private:
+    uint32_t module_ = 0;
+    bool taken_ = true;
+  };
+
   std::optional<Mark> read_enter(const wire::Event& event, uint64_t position);
   void read_leave(const wire::Event& event);
   Mark make_mark(StepSource source, Actor actor, uint32_t site, bool gradients);
@@ -49,8 +66,7 @@ class MarkReader {
   uint64_t first_fetch_ = kNowhere;   // since the last mark
   uint8_t update_depth_ = kNoUpdate;  // of the open optimizer span, whose closure makes no marks
   uint8_t fresh_for_ = 0;             // a bit for each source
-  uint32_t model_ = 0;
-  bool model_is_spent_ = true;  // a backward call has followed it
+  FirstModel for_backward_, for_explicit_step_;
   std::array<uint32_t, kStepSourceNames.size()> previous_ids_{};
 };
 

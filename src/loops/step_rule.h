@@ -28,7 +28,7 @@ struct StepRule {
   // Of a mark that counts. The loop has come round to where it began.
   bool comes_round(const Mark& mark) const { return is_in_place(mark) && is_anchor(mark); }
 
-  // Of a mark that counts. A line's backward call begins a step whichever model it is for.
+  // Of a mark that counts. A line's backward call, like torchpulse.step(), begins a step whichever model it is for.
   bool begins_step(const Mark& mark) const {
     if (mark.fresh_batch || anchors.empty()) return true;
     const auto is_its_actor = [&mark](Actor anchor) { return anchor.id == mark.actor.id; };

@@ -28,8 +28,13 @@ void define_model(PyObject* module, uint32_t number, PyObject* description) {
   if (parameters > 0) forget_at_its_end(module);
 }
 
+struct FirstGroup {
+  uintptr_t first_parameter = 0, count = 0;
+  std::optional<int64_t> writes;  // to the first parameter
+};
+
 // The parameters themselves are not watched: torch.utils.swap_tensors refuses a tensor with a weak reference.
-std::array<uintptr_t, 3> work_of(PyObject* optimizer) {
+FirstGroup first_group_of(PyObject* optimizer) {
   const auto first_of = [](PyObject* list) {
     return list && PyList_CheckExact(list) && Py_SIZE(list) > 0 ? PyList_GetItem(list, 0) : nullptr;
   };
@@ -37,8 +42,24 @@ std::array<uintptr_t, 3> work_of(PyObject* optimizer) {
   PyObject* group = first_of(groups.get());
   PyObject* parameters = group && PyDict_Check(group) ? PyDict_GetItem(group, TORCHPULSE_NAME("params")) : nullptr;
   PyObject* parameter = first_of(parameters);
-  return {reinterpret_cast<uintptr_t>(parameter ? parameter : optimizer),
-          parameter ? static_cast<uintptr_t>(Py_SIZE(parameters)) : 0, state.now.identities.latest_with_gradients};
+  if (!parameter) return {reinterpret_cast<uintptr_t>(optimizer)};
+  FirstGroup first{reinterpret_cast<uintptr_t>(parameter), static_cast<uintptr_t>(Py_SIZE(parameters))};
+  const int64_t writes = is_plain_tensor(parameter) ? integer_or(state.tensor.version.of(parameter).get(), -1) : -1;
+  if (writes >= 0) first.writes = writes;
+  return first;
+}
+
+uint32_t number_new_optimizer(PyObject* optimizer) {
+  Identities& known = state.now.identities;
+  if (known.optimizers_by_work.size() > kMaxKnown) known.optimizers_by_work.clear();
+  const FirstGroup group = first_group_of(optimizer);
+  auto& latest = known.optimizers_by_work[{group.first_parameter, group.count, known.latest_with_gradients}];
+  const bool goes_on = latest && !latest->is_superseded(group.writes);
+  const uint32_t number = goes_on ? latest->number : ++known.last_number;
+  const auto entry = std::make_shared<KnownOptimizer>(KnownOptimizer{number, 1, group.writes});
+  latest = entry;
+  if (forget_at_its_end(optimizer)) known.optimizers[optimizer] = entry;
+  return goes_on || call_back(state.callbacks.describe_optimizer.get(), optimizer) ? number : 0;
 }
 
 }  // namespace
@@ -83,15 +104,11 @@ const KnownModule* described_module(PyObject* module, bool gradients) {
 }
 
 uint32_t optimizer_number(PyObject* optimizer) {
-  Identities& known = state.now.identities;
-  if (const auto found = known.optimizers.find(optimizer); found != known.optimizers.end()) return found->second;
-  if (known.optimizers_by_work.size() > kMaxKnown) known.optimizers_by_work.clear();
-  const auto [entry, is_new] = known.optimizers_by_work.try_emplace(work_of(optimizer), known.last_number + 1);
-  const uint32_t number = entry->second;
-  if (is_new) ++known.last_number;
-  if (forget_at_its_end(optimizer)) known.optimizers[optimizer] = number;
-  if (is_new && !call_back(state.callbacks.describe_optimizer.get(), optimizer)) return 0;
-  return number;
+  const auto found = state.now.identities.optimizers.find(optimizer);
+  if (found == state.now.identities.optimizers.end()) return number_new_optimizer(optimizer);
+  KnownOptimizer& known = *found->second;
+  if (++known.steps == 2) known.writes_at_second_step = first_group_of(optimizer).writes;
+  return known.number;
 }
 
 }  // namespace torchpulse::probe

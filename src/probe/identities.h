@@ -4,6 +4,8 @@
 
 #include <array>
 #include <map>
+#include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "probe/object.h"
@@ -17,11 +19,27 @@ struct KnownModule {
   bool is_model = false;
 };
 
+// PyTorch counts the writes to a tensor. Those to an optimizer's first parameter show whether the next optimizer finds
+// it as this one left it.
+struct KnownOptimizer {
+  uint32_t number = 0;
+  int64_t steps = 0;
+  std::optional<int64_t> writes_at_first_step, writes_at_second_step;
+
+  // The parameter has since been reset or loaded, or is another tensor at the same address.
+  bool is_superseded(std::optional<int64_t> writes) const {
+    if (!writes || !writes_at_first_step || writes_at_second_step <= writes_at_first_step) return false;
+    const int64_t in_a_step = *writes_at_second_step - *writes_at_first_step;
+    return *writes < *writes_at_second_step || *writes > *writes_at_first_step + steps * in_a_step;
+  }
+};
+
 struct Identities {
   uint32_t last_number = 0;
   std::unordered_map<PyObject*, KnownModule> modules;
-  std::unordered_map<PyObject*, uint32_t> optimizers;
-  std::map<std::array<uintptr_t, 3>, uint32_t> optimizers_by_work;
+  std::unordered_map<PyObject*, std::shared_ptr<KnownOptimizer>> optimizers;
+  // The latest for a first parameter, a count of parameters and a model.
+  std::map<std::array<uintptr_t, 3>, std::shared_ptr<KnownOptimizer>> optimizers_by_work;
   uint32_t latest_with_gradients = 0;  // a model's number
   std::unordered_map<PyObject*, Ref> weak_references;
 };
@@ -36,8 +54,9 @@ KnownModule& known_module(PyObject* module);
 // exception set, if that was interrupted.
 const KnownModule* described_module(PyObject* module, bool gradients);
 
-// An optimizer keeps the number of an earlier one that updated the same model, since a script may make a new one for
-// each step or epoch. 0, with the script's exception set, if describing it was interrupted.
+// Call it once for each step. An optimizer that goes on where an earlier one left off keeps that one's number, since a
+// script may make a new one for each step or epoch. 0, with the script's exception set, if describing it was
+// interrupted.
 uint32_t optimizer_number(PyObject* optimizer);
 
 }  // namespace torchpulse::probe

@@ -89,8 +89,8 @@ print(json.dumps([loss.item(), peak, scaler.get_scale()]))
     assert report["setup"]["models"][0]["autocast"] == "float16"
 
 
-def test_a_cuda_graph_can_be_captured(project):
-    printed, _ = record(
+def test_the_replays_of_a_cuda_graph_are_steps(project):
+    printed, report = record(
         project,
         """
 side = torch.cuda.Stream()
@@ -107,6 +107,31 @@ print(json.dumps([first, loss.item()]))
 """,
     )
     assert printed[1] < printed[0]
+    assert (report["steps"]["count"], report["loss"]["last"]) == (4 + 51, printed[1])
+
+
+def test_accumulation_after_an_evaluation_keeps_the_gpu_busy(project):
+    _, report = record(
+        project,
+        """
+model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(4))).cuda()
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+x = torch.randn(8192, 4096, device="cuda")
+with torch.no_grad():
+    for _ in range(20): model(x).mean().item()
+for _ in range(20):
+    for _ in range(16):
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(x).square().mean() / 16
+        loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    loss.item()
+print(0)
+""",
+    )
+    assert [segment["steps"]["count"] for segment in report["segments"]] == [20, 20]
+    assert report["gpu"]["source"] == "kernels" and report["gpu"]["busy"] > 0.9
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

@@ -70,6 +70,35 @@ def new_optimizer_for_each_epoch():
 
 
 @case
+def reset_in_place():
+    model = nn.Linear(4, 1)
+    for _ in range(3):
+        model.reset_parameters()
+        fit(model, 20)
+
+
+@case
+def bare_tensors():
+    def solve():
+        weights = torch.ones(4, requires_grad=True)
+        optimizer = torch.optim.Adam([weights])
+        for _ in range(20):
+            weights.square().sum().backward()
+            optimizer.step()
+
+    for _ in range(3):
+        solve()
+
+
+@case
+def marked_by_the_script():
+    for model in (nn.Linear(4, 1), Head(4, 1)):
+        for _ in range(20):
+            fit(model, 2)
+            torchpulse.step()
+
+
+@case
 def late_optimizer():
     model = nn.Linear(4, 1)
     for _ in range(2000):
