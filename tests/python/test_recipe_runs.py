@@ -107,7 +107,8 @@ def test_the_run_says_what_was_in_force_and_why_not(project):
         if __name__ == "__main__":
             model = torch.nn.Linear(4, 1)
             optimizer = torch.optim.AdamW(model.parameters())
-            for batch in torch.utils.data.DataLoader(Cursor(), 2):
+            dataset = Cursor()
+            for batch in torch.utils.data.DataLoader(dataset, 2):
                 optimizer.zero_grad()
                 model(batch).sum().backward()
                 optimizer.step()

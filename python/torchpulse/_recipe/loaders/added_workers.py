@@ -152,9 +152,8 @@ class _Pass:
     def _check_script(self) -> None:
         assert self._pool is not None
         patrol = self._pool.snapshot.everything
-        with guard.muted():
-            near = patrol.near_change()
-            far = None if near else patrol.far_change()
+        near = patrol.near_change()
+        far = None if near else patrol.far_change()
         if near or far:
             self._drop_workers(f"{near or far} changes during a pass, which workers would not see", bool(far))
 
@@ -204,17 +203,15 @@ class _Pass:
 
     def _hand_over(self, index: Any) -> Any:
         """Reads a batch here, which lets the dataset set itself up. Workers take over once that changes nothing."""
-        with guard.muted():
-            snapshot = self._source.snapshot()
+        snapshot = self._source.snapshot()
         with FileState() as files:
             batch = self._source.fetch(index)
         if snapshot.hazard or fingerprint.of(index) is None:
             self._workers.give_up(snapshot.hazard or "the sampler's indices cannot be sent to a worker")
             return batch
-        with guard.muted():
-            changed = snapshot.own.any_change() or files.changed
-            if changed is None and snapshot.everything.any_change():
-                snapshot = self._source.snapshot()
+        changed = snapshot.own.any_change() or files.changed
+        if changed is None and snapshot.everything.any_change():
+            snapshot = self._source.snapshot()
         if changed or snapshot.hazard:
             self._workers.disturb(snapshot.hazard or f"{changed} changes as samples are read")
             return batch

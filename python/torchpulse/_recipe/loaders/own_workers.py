@@ -157,7 +157,8 @@ class OwnWorkers:
 
     def _can_reuse(self, loader: Any) -> bool:
         is_free = getattr(loader._iterator, "is_exhausted", False)
-        return is_free and self._baseline is not None and self._baseline.holds(Source(loader))
+        with guard.muted():
+            return is_free and self._baseline is not None and self._baseline.holds(Source(loader))
 
     def _decline(self, names: Any, reason: str) -> None:
         declined = [name for name in names if self._changes.pop(name, None) is not None]
@@ -181,7 +182,8 @@ class OwnWorkers:
         if ends_workers and source.fixed_batch(index, self._rehearsed) is None:
             self._decline(["num_workers"], "a batch cannot be made outside a worker")
         if self._changes.get("persistent_workers"):
-            self._baseline = Baseline(source, self._rehearsed, index)
+            with guard.muted():
+                self._baseline = Baseline(source, self._rehearsed, index)
             if self._baseline.obstacle:
                 self._decline(["persistent_workers"], self._baseline.obstacle)
                 self._baseline = None

@@ -4,7 +4,6 @@ import copy
 import os
 from typing import Any
 
-from torchpulse._guest import guard
 from torchpulse._recipe.loaders.fetching import Source
 from torchpulse._recipe.loaders.snapshot import Snapshot
 
@@ -24,18 +23,16 @@ class Baseline:
         self._snapshot = snapshot
         self._index = copy.copy(index)
         self._folder = os.stat(".").st_ino
-        with guard.muted():
-            self._batch = self._read_batch()
+        self._batch = self._read_batch()
         if self._batch is None:
             self.obstacle = "a batch cannot be read again for comparison, so each pass gets new workers"
 
     def holds(self, source: Source) -> bool:
         if source.dataset is not self._source.dataset or source.collate_fn is not self._source.collate_fn:
             return False
-        with guard.muted():
-            if os.stat(".").st_ino != self._folder or self._snapshot.everything.any_change():
-                return False
-            return self._read_batch() == self._batch
+        if os.stat(".").st_ino != self._folder or self._snapshot.everything.any_change():
+            return False
+        return self._read_batch() == self._batch
 
     def _read_batch(self) -> int | None:
         batch = self._source.fixed_batch(self._index, self._snapshot)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torchpulse._guest import guard
 from torchpulse._recipe import status
 from torchpulse._recipe.loaders import fingerprint, generators
 from torchpulse._recipe.loaders.fetching import OwnLoader, Source, forks
@@ -107,14 +106,11 @@ class Pool:
         """Drops what was read ahead, and reads these batches. Their chance follows from the generators' state now."""
         self._tasks.pending = _tasks(indices, list(map(generators.seed_from, self._generators)), self._audits)
         self._replies = None
-        # The probe times the script's own loader, which waits for this one.
-        with guard.muted():
-            self._replies = iter(self._loader)
+        self._replies = iter(self._loader)
 
     def receive(self) -> Reply:
         assert self._replies is not None
-        with guard.muted():
-            reply = Reply(*next(self._replies))
+        reply = Reply(*next(self._replies))
         # As if it had been drawn from here: the next pass gets other numbers, unless the script resets it.
         for position in reply.drawn_from:
             generators.advance(self._generators[position])
