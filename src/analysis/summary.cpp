@@ -131,9 +131,11 @@ void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summ
   const int64_t from = steady.front().start_ns, to = steady.back().end_ns();
   summary.gpu_busy = busy_from_kernels(rank, summary);
   if (summary.gpu_busy) summary.gpu_source = "kernels";
+  // A reading covers up to a fifth of a second, and can come as late. A shorter stretch would be mostly its edges.
+  constexpr int64_t kShortestSensed = 500 * kMillisecond;
   // The whole device's figure holds other programs' work too, so the two are never mixed.
   for (const auto reading : {&SensorSample::gpu_process_busy, &SensorSample::gpu_busy}) {
-    if (summary.gpu_busy) break;
+    if (summary.gpu_busy || to - from < kShortestSensed) break;
     summary.gpu_busy = mean_between(rank, from, to, [reading](const SensorSample& sample) { return sample.*reading; });
     if (summary.gpu_busy) summary.gpu_source = "sensors";
   }

@@ -38,6 +38,7 @@ bool begin_replay(PyObject* graph) {
     if (!known.is_model) emit_text(wire::ModelDefinition{known.number}.pack(), "CUDAGraph");
     known.is_model = true;
   }
+  forward.is_replay = true;
   forward.site = usual_site(Call::forward, forward.module | int64_t{1} << 55);
   enter_span(forward.pack());
   return true;

@@ -5,6 +5,14 @@
 
 namespace torchpulse::steps {
 
+namespace {
+
+wire::Call call_of(const wire::Event& enter) {
+  return enter.call == wire::Call::forward && wire::Forward::from(enter).is_replay ? wire::Call::replay : enter.call;
+}
+
+}  // namespace
+
 Phase SpanClock::phase_of(wire::Call call) {
   switch (call) {
     case wire::Call::iter:
@@ -43,7 +51,7 @@ int64_t SpanClock::advance(int64_t time_ns, bool evaluating, StepPart& part) {
   if (!spans_.empty()) {
     Span& span = spans_.back();
     span.own_ns += elapsed;
-    if (span.phase != Phase::other) part.cost({span.enter.site, span.enter.call, phase}).time_ns += elapsed;
+    if (span.phase != Phase::other) part.cost({span.enter.site, call_of(span.enter), phase}).time_ns += elapsed;
   }
   return phase == Phase::other ? elapsed : 0;
 }
@@ -63,7 +71,7 @@ void SpanClock::enter(const wire::Event& event, bool evaluating, StepPart& part)
   Span& span = spans_.emplace_back(Span{event, phase_of(event.call)});
   // A collective on the autograd engine's thread has no line of its own.
   if (event.call == wire::Call::collective && event.site == 0) span.enter.site = spans_.front().enter.site;
-  ++part.cost({span.enter.site, event.call, phase_for(span.phase, evaluating)}).calls;
+  ++part.cost({span.enter.site, call_of(event), phase_for(span.phase, evaluating)}).calls;
 }
 
 std::optional<SpanClock::Span> SpanClock::leave(const wire::Leave& leave) {

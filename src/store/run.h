@@ -95,7 +95,7 @@ struct Location {
 struct Site {
   Location location;
   Phase phase = Phase::other;
-  // item, bool, float, int, tolist, cpu, print, synchronize, to, save, next, forward, backward, step, ...;
+  // item, bool, float, int, tolist, cpu, print, synchronize, to, save, next, forward, replay, backward, step, ...;
   // or "sampled": the training thread was found there during `other`, and time_ns is an estimate.
   std::string call;
   int64_t calls = 0;

@@ -89,18 +89,20 @@ enum class Call : uint8_t {
   to,
   copy,
   tensor,
+  replay,  // only as a line's cost: a replay travels as a Forward
   end
 };
 
 constexpr std::array<std::string_view, static_cast<size_t>(Call::end)> kCallNames = {
-    "iter",  "next", "forward", "backward", "step",    "save", "compile",     "collective", "item",  "bool",
-    "float", "int",  "tolist",  "print",    "nonzero", "cpu",  "synchronize", "to",         "copy_", "tensor"};
+    "iter", "next",   "forward", "backward", "step", "save",        "compile", "collective", "item",   "bool",  "float",
+    "int",  "tolist", "print",   "nonzero",  "cpu",  "synchronize", "to",      "copy_",      "tensor", "replay"};
 
 enum Flag : uint8_t {
   // forward
   kModel = 1,  // not a mere loss function, metric or transform
   kGradients = 2,
   kTrainingMode = 4,
+  kReplay = 8,
   // backward
   kAccumulates = 1,  // backward(), not autograd.grad()
   kBuildsGraph = 2,  // part of a loss, as in a gradient penalty

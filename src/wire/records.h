@@ -32,6 +32,7 @@ struct Forward {
   bool is_model = false;    // not a mere loss function, metric or transform
   bool gradients = false;
   bool training_mode = false;
+  bool is_replay = false;  // of a CUDA graph that holds the call
 
   static Forward from(const Event& event) {
     return {.site = event.site,
@@ -40,13 +41,14 @@ struct Forward {
             .shape = static_cast<uint32_t>(static_cast<uint64_t>(event.b) >> 32),
             .is_model = (event.flags & kModel) != 0,
             .gradients = (event.flags & kGradients) != 0,
-            .training_mode = (event.flags & kTrainingMode) != 0};
+            .training_mode = (event.flags & kTrainingMode) != 0,
+            .is_replay = (event.flags & kReplay) != 0};
   }
   Event pack() const {
     return {.type = Type::enter,
             .call = Call::forward,
             .flags = static_cast<uint8_t>(flag_if(is_model, kModel) | flag_if(gradients, kGradients) |
-                                          flag_if(training_mode, kTrainingMode)),
+                                          flag_if(training_mode, kTrainingMode) | flag_if(is_replay, kReplay)),
             .site = site,
             .a = module,
             .b = static_cast<int64_t>(uint64_t{shape} << 32 | batch_size)};

@@ -54,6 +54,7 @@ def test_replays_of_a_graph_are_steps(loops):
     assert (steps["count"], steps["source"], steps["batch_size"]) == (303, "optimizer", 8)
     assert report["loss"]["last"] == loops.results["graphed"]["loss"]
     assert [segment["model"] for segment in report["segments"]] == ["Linear"]
+    assert [line["calls"] for line in report["lines"] if line["call"] == "replay"] == [300]
     assert not loops.results["graphed"]["attached"]
     (segment,) = loops.report("graph without a model")["segments"]
     assert (segment["steps"]["count"], segment["step"]) == (50, "one call of CUDAGraph")

@@ -65,7 +65,7 @@ std::string larger_batch_advice(const RuleInput& input) {
   if (!batch && !several_passes) batch = samples;
 
   std::string advice = fmt::format("Raise {}", batch_size_option(input));
-  if (batch) advice += fmt::format(" from {}", format_count(*batch));
+  if (batch) advice += fmt::format(" from {}", format_count(batch.value_or(0)));
   if (accumulates) {
     const auto accumulation = input.option(TrainingOption::accumulation);
     advice += accumulation ? fmt::format(" and lower {} to match", accumulation->mention())
@@ -113,11 +113,21 @@ const Site* dominant_own_line(const RuleInput& input, double host_time) {
   return time >= std::max(host_time / 2, kSlowLine) ? site : nullptr;
 }
 
+// A replay launches all of a graph at once. If it takes most of a step, the host is waiting for the GPU or has
+// nothing left to save.
+double time_in_replays(const RuleInput& input) {
+  double total = 0;
+  for (const Site& site : input.rank.sites) {
+    if (site.call == "replay") total += static_cast<double>(site.time_ns);
+  }
+  return input.per_step(total);
+}
+
 }  // namespace
 
 Findings launch_bound(const RuleInput& input) {
   const MeanStep& step = input.step;
-  if (!step.gpu) return {};
+  if (!step.gpu || time_in_replays(input) >= step.time / 2) return {};
   // What is left of the step once the faults that other rules name are cured.
   const double host_time = step.time - step.phase[Phase::data] - step.phase[Phase::checkpoint] -
                            step.phase[Phase::communication] - own_batches(input).time - own_saves(input).time -

@@ -42,6 +42,12 @@ TEST(Summary, BusyIsKernelTimeOverTheWholeRunsSteps) {
   EXPECT_EQ(summarize(rank).gpu_busy, 0.25);
 }
 
+TEST(Summary, SensorsCannotJudgeALoopAsShortAsTheirReadings) {
+  Rank rank = rank_with(30);
+  rank.sensors = {{.time_ns = 200 * kMillisecond, .gpu_busy = 0}, {.time_ns = 400 * kMillisecond, .gpu_busy = 0.6}};
+  EXPECT_EQ(summarize(rank).gpu_busy, std::nullopt);
+}
+
 TEST(Summary, AbsentIsNotZero) {
   const torchpulse::Run run{.info = {.status = Status::finished}, .ranks = {rank_with(20)}};
   const Report report = analyze(run);

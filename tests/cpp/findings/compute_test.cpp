@@ -46,6 +46,13 @@ TEST(LaunchBound, AdvisesALargerBatchOrTheCpu) {
   EXPECT_THAT(small_steps("mps", 900, kMiB).busy(0.9).first().advice, HasSubstr("the CPU would be faster"));
 }
 
+TEST(LaunchBound, IsNotWhatHoldsUpTheReplaysOfAGraph) {
+  Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
+  const double step_ms = static_cast<double>(s.rank().steps.back().duration_ns()) / 1e6;
+  EXPECT_THAT(Scenario(s).site(9, kForward, "replay", 1, 0.1 * step_ms).problems(), ElementsAre("launch-bound"));
+  EXPECT_THAT(s.site(9, kForward, "replay", 1, 0.7 * step_ms).problems(), IsEmpty());
+}
+
 TEST(LaunchBound, UnderAccumulationGivesTheSizeOfOneBatch) {
   Scenario s = small_steps("cuda", 3e6, 200 * kMiB).site(9, kBackward, "backward", 4, 0.8);
   EXPECT_THAT(s.first().advice, HasSubstr("Raise the batch size:"));
