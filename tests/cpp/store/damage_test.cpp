@@ -48,7 +48,7 @@ TEST_F(Damage, WhatIsNoRunIsCalledSo) {
 }
 
 TEST_F(Damage, ANewerFormatAsksForAnUpgrade) {
-  EXPECT_THAT(error_after("PRAGMA user_version = 2"), testing::AllOf(HasSubstr("format 2"), HasSubstr("upgrade")));
+  EXPECT_THAT(error_after("PRAGMA user_version = 3"), testing::AllOf(HasSubstr("format 3"), HasSubstr("upgrade")));
 }
 
 TEST_F(Damage, WhatALaterReleaseMayAddIsIgnored) {
