@@ -6,6 +6,7 @@
 #include "analysis/ops.h"
 #include "base/clock.h"
 #include "base/stats.h"
+#include "knowledge/device_kind.h"
 
 namespace torchpulse {
 namespace {
@@ -60,16 +61,31 @@ bool holds_whole_steps(const Rank& rank, const KernelWindow& window) {
   return std::ssize(steps_begun_in(rank.steps, window)) >= std::max<int64_t>(window.steps - 1, 1);
 }
 
-// None, if too few others would be left.
-std::vector<int64_t> traced_starts(const Rank& rank, std::span<const Step> steady) {
-  constexpr size_t kMostTraced = 3;  // one in so many
-  std::vector<int64_t> starts;
-  for (const KernelWindow& window : rank.windows) {
-    for (const Step& step : steps_begun_in(steady, window)) starts.push_back(step.start_ns);
-    if (starts.size() * kMostTraced > steady.size()) return {};
+constexpr std::array kModelPhases = {Phase::forward, Phase::backward, Phase::optimizer};
+
+double model_time(std::span<const Step> steps) {
+  double total = 0;
+  for (const Step& step : steps) {
+    for (const Phase phase : kModelPhases) total += static_cast<double>(step.phase_ns[phase]);
   }
+  return total;
+}
+
+void measure_tracing(const Rank& rank, std::span<const Step> steady, Summary& summary) {
+  constexpr size_t kMostTraced = 3;  // one in so many, so that the others are a measure
+  std::vector<int64_t> starts;
+  double traced_ns = 0;
+  for (const KernelWindow& window : rank.windows) {
+    const auto traced = steps_begun_in(steady, window);
+    if ((starts.size() + traced.size()) * kMostTraced > steady.size()) return;
+    for (const Step& step : traced) starts.push_back(step.start_ns);
+    traced_ns += model_time(traced);
+  }
+  if (traced_ns <= 0) return;
+  const double usual_ns = (model_time(steady) - traced_ns) / static_cast<double>(steady.size() - starts.size());
+  summary.traced_factor = std::clamp(usual_ns * static_cast<double>(starts.size()) / traced_ns, 0.0, 1.0);
   std::sort(starts.begin(), starts.end());
-  return starts;
+  summary.traced_starts_ns = std::move(starts);
 }
 
 void summarize_steps(std::span<const Step> steps, Summary& summary) {
@@ -77,8 +93,8 @@ void summarize_steps(std::span<const Step> steps, Summary& summary) {
   durations.reserve(steps.size());
   ByPhase<double> totals{};
   double total = 0, samples = 0, time_with_samples = 0;
-  for (const Step& step : steps) {
-    if (summary.was_traced(step)) continue;
+  for (const Step& recorded : steps) {
+    const Step step = summary.without_tracing(recorded);
     for (size_t phase = 0; phase < kPhaseCount; ++phase) totals[phase] += static_cast<double>(step.phase_ns[phase]);
     const double duration = durations.emplace_back(static_cast<double>(step.duration_ns()));
     total += duration;
@@ -127,7 +143,7 @@ std::optional<double> busy_from_kernels(const Rank& rank, const Summary& summary
 }
 
 void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summary) {
-  if (rank.device.type == "cpu" || steady.empty()) return;
+  if (!is_known_gpu(device_kind(rank.device.type)) || steady.empty()) return;
   const int64_t from = steady.front().start_ns, to = steady.back().end_ns();
   summary.gpu_busy = busy_from_kernels(rank, summary);
   if (summary.gpu_busy) summary.gpu_source = "kernels";
@@ -153,7 +169,7 @@ void summarize_memory(const Rank& rank, std::span<const Step> steady, Summary& s
   add_memory_peaks(rank, summary);
   std::vector<double> steps, bytes;
   for (const MemorySample& sample : rank.memory) {
-    const auto used = rank.device.type == "cpu" ? sample.process_bytes : sample.allocated_bytes;
+    const auto used = is_known_gpu(device_kind(rank.device.type)) ? sample.allocated_bytes : sample.process_bytes;
     if (!used || steady.empty() || sample.time_ns < steady.front().start_ns || sample.time_ns > steady.back().end_ns())
       continue;
     steps.push_back(static_cast<double>(sample.step));
@@ -163,6 +179,13 @@ void summarize_memory(const Rank& rank, std::span<const Step> steady, Summary& s
 }
 
 }  // namespace
+
+Step Summary::without_tracing(Step step) const {
+  if (!std::binary_search(traced_starts_ns.begin(), traced_starts_ns.end(), step.start_ns)) return step;
+  for (const Phase phase : kModelPhases)
+    step.phase_ns[phase] = std::llround(static_cast<double>(step.phase_ns[phase]) * traced_factor);
+  return step;
+}
 
 void add_memory_peaks(const Rank& rank, Summary& summary) {
   raise_peak(summary.peak_process_bytes, rank.peak_process_bytes);
@@ -186,7 +209,7 @@ Summary summarize(const Rank& rank) {
   summary.step_count = rank.step_count();
   summary.warmup_steps = count_warmup(rank);
   const auto steady = steady_steps(rank, summary);
-  summary.traced_starts_ns = traced_starts(rank, steady);
+  measure_tracing(rank, steady, summary);
   summarize_steps(steady, summary);
   summarize_gpu(rank, steady, summary);
   summarize_memory(rank, steady, summary);

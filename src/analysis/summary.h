@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <span>
 
 #include "store/run.h"
@@ -25,11 +24,11 @@ struct Summary {
 
   std::optional<double> first_loss, last_loss;
 
-  // The starts of the steps that tracing their kernels slowed down, in order. Times leave them out too.
+  // Tracing kernels slows their launches down. The figures take the model's phases of those steps, which are listed by
+  // their starts, as shorter by this factor. Their other phases stay, since a checkpoint may be among them.
   std::vector<int64_t> traced_starts_ns;
-  bool was_traced(const Step& step) const {
-    return std::binary_search(traced_starts_ns.begin(), traced_starts_ns.end(), step.start_ns);
-  }
+  double traced_factor = 1;
+  Step without_tracing(Step step) const;
 };
 
 // `rank` is taken as one segment; see segments.h.

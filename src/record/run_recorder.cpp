@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "knowledge/device_kind.h"
 #include "record/node.h"
 
 namespace torchpulse {
@@ -223,7 +224,7 @@ Progress RunRecorder::progress() {
     progress_.samples_per_s = samples > 0 ? std::optional(samples / time * kSecond) : std::nullopt;
   }
   totals_shown_ = totals;
-  const bool on_gpu = main->rank().device.type != "cpu";
+  const bool on_gpu = is_known_gpu(device_kind(main->rank().device.type));
   progress_.steps = main->steps().step_count();
   progress_.loss = totals.loss;
   progress_.gpu_busy = on_gpu ? sensors_.gpu_busy(main->number()) : std::nullopt;

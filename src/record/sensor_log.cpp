@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "knowledge/device_kind.h"
+
 namespace torchpulse {
 namespace {
 
@@ -24,7 +26,9 @@ const GpuReading* gpu_of(ProcessLog& process, const std::vector<GpuReading>& gpu
     if (runs_on(gpu, process.rank().pid)) return &gpu;
   }
   // Among several, a guess would show another job's figures as this one's.
-  return gpus.size() == 1 || (!gpus.empty() && process.rank().device.type == "cpu") ? &gpus.front() : nullptr;
+  const DeviceKind kind = device_kind(process.rank().device.type);
+  if (kind == DeviceKind::unknown || gpus.empty()) return nullptr;
+  return gpus.size() == 1 || kind == DeviceKind::cpu ? &gpus.front() : nullptr;
 }
 
 void add_host(const HostReading& host, SensorSample& sample) {

@@ -167,7 +167,7 @@ struct Point {
 using NamedSeries = std::map<std::string, std::vector<Point>>;
 
 struct Device {
-  std::string type = "cpu";  // where the training ran: mps, cuda or cpu
+  std::string type = "cpu";  // where the training ran, as torch.device names it
   std::string name;
   std::string available;  // the best type that this PyTorch could have used
   std::optional<int64_t> cores;

@@ -18,7 +18,8 @@ Framework outermost_framework(const Rank& rank) {
 MeanStep mean_step(const RuleInput& input) {
   Step sum;
   int64_t count = 0, waits = 0;
-  input.each_steady_step([&](const Step& step, int64_t) {
+  input.each_steady_step([&](const Step& recorded, int64_t) {
+    const Step step = input.summary.without_tracing(recorded);
     ++count;
     for (size_t phase = 0; phase < kPhaseCount; ++phase) sum.phase_ns[phase] += step.phase_ns[phase];
     sum.sync_idle_ns += step.sync_idle_ns;

@@ -48,12 +48,12 @@ struct RuleInput {
   NoteCount workers() const { return loader ? loader->num_workers : std::nullopt; }
   std::optional<KeywordOption> option(TrainingOption wanted) const { return option_under(framework, wanted); }
 
-  // Calls visit(step, number) for each step after the warm-up, but for those that a close look slowed down.
+  // Calls visit(step, number) for each step after the warm-up, but for those that --ops slowed down.
   template <typename Visit>
   void each_steady_step(Visit visit) const {
     for (size_t i = summary.warmup_steps; i < rank.steps.size(); ++i) {
       const int64_t number = rank.first_step + static_cast<int64_t>(i);
-      if (!ops_window.holds(number) && !summary.was_traced(rank.steps[i])) visit(rank.steps[i], number);
+      if (!ops_window.holds(number)) visit(rank.steps[i], number);
     }
   }
   std::span<const SensorSample> steady_sensors() const;

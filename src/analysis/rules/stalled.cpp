@@ -80,17 +80,24 @@ std::optional<Finding> present_stall(const RuleInput& input) {
                                    format_duration(silence), format_count(rank.step_count())));
 }
 
+bool begins_segment(const Rank& rank, const Step& step) {
+  const int64_t number = rank.first_step + (&step - rank.steps.data());
+  return std::any_of(rank.segments.begin(), rank.segments.end(),
+                     [number](const Segment& segment) { return segment.first_step == number; });
+}
+
 // The longest of the pauses between two steps that the run got over.
 std::optional<Finding> past_stall(const RuleInput& input, const std::vector<StallNote>& stalls) {
   const Rank& rank = input.rank;
   std::optional<StallNote> longest;
   double length = 0;
   for (const StallNote& stall : stalls) {
-    // A pause counts only between steps: set-up, which the first step includes, may take any time.
+    // A pause counts only between steps: set-up, up to the end of a segment's first step, may take any time.
     if (stall.step < 1 || !stall.seconds || rank.steps.empty() || stall.time_ns > rank.steps.back().end_ns()) continue;
     double pause = *stall.seconds * kSecond;
     const auto next = std::partition_point(rank.steps.begin(), rank.steps.end(),
                                            [&stall](const Step& step) { return step.end_ns() < stall.time_ns; });
+    if (begins_segment(rank, *next)) continue;
     if (next->start_ns <= stall.time_ns)
       pause = std::max(pause, static_cast<double>(*std::max_element(next->phase_ns.begin(), next->phase_ns.end())));
     // Other rules speak of compiling and saving.

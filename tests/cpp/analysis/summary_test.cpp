@@ -42,6 +42,14 @@ TEST(Summary, BusyIsKernelTimeOverTheWholeRunsSteps) {
   EXPECT_EQ(summarize(rank).gpu_busy, 0.25);
 }
 
+TEST(Summary, TracingDoesNotCountButACheckpointInATracedStepDoes) {
+  Rank rank = rank_with(105, {{50, 500}, {51, 500}});
+  rank.windows = {{.start_ns = rank.steps[49].start_ns, .end_ns = rank.steps[51].start_ns, .steps = 2, .busy_ns = 1}};
+  EXPECT_NEAR(*summarize(rank).mean_ms, 10, 1e-6);
+  rank.steps[51].phase_ns[Phase::checkpoint] = 100 * kMillisecond;
+  EXPECT_NEAR(*summarize(rank).mean_ms, 11, 1e-6);
+}
+
 TEST(Summary, SensorsCannotJudgeALoopAsShortAsTheirReadings) {
   Rank rank = rank_with(30);
   rank.sensors = {{.time_ns = 200 * kMillisecond, .gpu_busy = 0}, {.time_ns = 400 * kMillisecond, .gpu_busy = 0.6}};

@@ -208,6 +208,19 @@ TEST(Segments, TheModelThatDivergedIsNamed) {
   EXPECT_EQ(report.summary.step_count, 400);
 }
 
+TEST(Segments, SettingUpTheNextModelIsNoStall) {
+  for (const int next_model : {1, 2}) {
+    Script script;
+    train_steps(script, 30, 1);
+    script.pass(60'000);
+    script.send(wire::Stall{0, 10 * kSecond}.pack());
+    train_steps(script, 30, next_model);
+    const auto findings = analyze(script.ended_run()).findings;
+    EXPECT_EQ(std::count_if(findings.begin(), findings.end(), [](auto& found) { return found.id == "stalled"; }),
+              next_model == 1 ? 1 : 0);
+  }
+}
+
 TEST(Segments, TheSummaryOfHundredsIsShort) {
   Script script;
   for (int model = 1; model <= 600; ++model) train_steps(script, 5, model, model % 7 == 0 ? std::nan("") : 1);
