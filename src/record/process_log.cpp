@@ -26,6 +26,9 @@ std::pair<std::string, std::string> halves_of(std::string_view text) {
   return {std::string(text.substr(0, cut)), std::string(text.substr(std::min(cut + 1, text.size())))};
 }
 
+// A name that is made from a URL or a setting. Others stay whole, however random: they tell metrics and kernels apart.
+bool may_hold_value(std::string_view name) { return name.find('=') != name.npos || name.find("://") != name.npos; }
+
 template <typename T>
 std::optional<T> try_document(std::string_view text) {
   try {
@@ -63,6 +66,8 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
     document = note_document(text);
     if (!document) return;
   } else if (event.type == wire::Type::stall) {
+    document = text_without_secrets(text);
+  } else if (event.type == wire::Type::name && may_hold_value(text)) {
     document = text_without_secrets(text);
   } else if (event.type == wire::Type::kernel) {
     auto kernel = wire::Kernel::from(event);

@@ -5,7 +5,7 @@ import json
 import pytest
 
 SCRIPT = """
-    import os, sys, torch
+    import os, sys, torch, torchpulse
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     def connect(password): raise ConnectionError(f"{password}, {sys.argv[2]} and {os.environ['MY_API_KEY']} refused")
@@ -14,6 +14,7 @@ SCRIPT = """
         loss = model(torch.randn(2, 4)).square().mean()
         headers = {"Authorization": "Bearer b-Q7z"}
         optimizer.zero_grad(); loss.backward(); optimizer.step()
+        torchpulse.log(**{"loss/s3://me:fig-Q7z@bucket/a": 1.0, "token_accuracy": 0.5})
     connect(password="pear-Q7z")
 """
 COMMAND = ["train.py", "--token", "plum-Q7z", "--config", '{"secret": "c Q7z"}', "https://h.example/d?v=1&sig=Q7z"]
@@ -33,13 +34,14 @@ def leaky(project):
 
 
 def test_a_run_and_all_that_is_made_from_it(leaky):
-    result = leaky.torchpulse("run", "--out", "run", *COMMAND, status=1)
+    result = leaky.torchpulse("run", "--keep-events", "--out", "run", *COMMAND, status=1)
     assert "pear-Q7z, plum-Q7z and lime-Q7z refused" in result.stderr
     leaky.torchpulse("report", "run", "--html", "run.html")
     leaky.write("report.json", json.dumps(leaky.report("run")))
     for form in ("csv", "perfetto", "tensorboard"):
         leaky.torchpulse("export", "run", "--to", form, "--out", form)
     assert files_with_secrets(leaky) == []
+    assert "token_accuracy" in (leaky.folder / "csv").read_text()
     assert b"***, *** and *** refused" in (leaky.folder / "run" / "run.db").read_bytes()
 
 

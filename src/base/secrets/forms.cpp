@@ -128,6 +128,13 @@ void find_in_urls(std::string_view text, Spans& found) {
   }
 }
 
+// A number after '@', as in val:acc@1, is no host.
+bool starts_with_host(std::string_view text) {
+  const std::string_view number =
+      text.substr(0, end_of_run(text, 0, [](char one) { return is_digit(one) || one == '.'; }));
+  return number.empty() || std::count(number.begin(), number.end(), '.') >= 3;
+}
+
 // user:password@host, with no scheme before it.
 void find_bare_logins(std::string_view text, Spans& found) {
   const auto in_login = [](char letter) { return is_alnum(letter) || is_one_of(letter, "._-:!#$%^&*+"); };
@@ -137,7 +144,8 @@ void find_bare_logins(std::string_view text, Spans& found) {
     const size_t colon = login.find(':');
     const bool before_host = end + 1 < text.size() && text[end] == '@' && !text.substr(end).starts_with("@sha256");
     const bool is_pair = colon != login.npos && colon > 0 && login.find(':', colon + 1) == login.npos;
-    if (before_host && is_pair && is_letter(login[0])) found.push_back(login.substr(colon + 1));
+    if (before_host && is_pair && is_letter(login[0]) && starts_with_host(text.substr(end + 1)))
+      found.push_back(login.substr(colon + 1));
     start = end + 1;
   }
 }

@@ -63,6 +63,7 @@ class NamedValues {
     const Token& token = at(name);
     const bool is_option = token.content.starts_with('-');
     size_t next = at(name + 1).is_mark("]") ? name + 2 : name + 1;
+    if (syntax_ == Syntax::code) find_unpacked(name, secrecy);
     if (is_call(name)) {
       const bool takes_login = token.content.ends_with("Auth") || token.content.ends_with("auth");
       if (secrecy == Secrecy::certain || takes_login) find_literals(next + 1, Secrecy::certain, 1);
@@ -75,6 +76,8 @@ class NamedValues {
       find_later_argument(next + 1, is_setting ? secrecy : Secrecy::key, is_option);
     } else if (syntax_ == Syntax::text && name > 0 && at(name - 1).is_mark("<") && at(next).is_mark(">")) {
       find_element(next + 1, secrecy);
+    } else if (syntax_ == Syntax::text && at(next).after_space && at(next).is_mark(".|")) {
+      find_in_table(next, secrecy);
     } else if (syntax_ == Syntax::text && at(next).after_space) {
       find_following(name, next, secrecy);
     }
@@ -100,6 +103,26 @@ class NamedValues {
     // In prose a colon may come before a sentence about the secret, and in a call a name before an expression.
     if (!is_setting && !starts_line(name) && secrecy == Secrecy::token) secrecy = Secrecy::key;
     if (is_secret_value(secrecy, word, is_setting)) found_.push_back(word);
+  }
+
+  // user, password = "me", "value"
+  void find_unpacked(size_t name, Secrecy secrecy) {
+    size_t equals = name + 1;
+    while (equals < name + kLongestExpression && (at(equals).is_name() || at(equals).is_mark(",."))) ++equals;
+    const bool is_among_others = at(name + 1).is_mark(",") || (name > 0 && at(name - 1).is_mark(","));
+    if (is_among_others && at(equals).is_mark("=") && at(equals).after_space && at(equals + 1).after_space) {
+      for (size_t i = equals + 1; i < equals + kLongestExpression && !at(i).is_mark("\n;"); ++i) {
+        if (i == equals + 1 || at(i - 1).is_mark(",")) find_literals(i, secrecy, 0);
+      }
+    }
+  }
+
+  // name ....... value, | name | value |
+  void find_in_table(size_t value, Secrecy secrecy) {
+    const size_t limit = value + kLongestExpression;
+    while (value < limit && at(value).is_mark(".|")) ++value;
+    const std::string_view word = value_at(value);
+    if (is_secret_value(secrecy == Secrecy::token ? Secrecy::key : secrecy, word)) found_.push_back(word);
   }
 
   // <password>value</password>

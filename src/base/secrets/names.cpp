@@ -31,6 +31,15 @@ constexpr std::string_view kOrdinaryWords =
     "pad padding eos bos eot eod unk sep cls mask special start end stop next prev last first max min per num new "
     "class image audio video text label sort cache metric monitor input output target state dict primary partition "
     "group lookup hash dispatch rng prng random obs feature column prompt placeholder instance initializer";
+constexpr std::string_view kPassesOverData =
+    "forward backward fwd bwd one two single double multi second low high band train eval val test";
+
+// Such as 0.25 and 1.5e-3.
+bool is_fraction(std::string_view value) {
+  const size_t point = end_of_run(value, 0, is_digit);
+  return point < value.size() && value[point] == '.' &&
+         value.find_first_not_of("0123456789e-", point + 1) == value.npos;
+}
 
 bool is_secret_word(const std::string& word) {
   return has_word(kSecretWords, word) || std::any_of(std::begin(kSecretEndings), std::end(kSecretEndings),
@@ -62,7 +71,9 @@ Secrecy secrecy_of(std::string_view name) {
   const bool is_token = has_word(kTokenWords, last) || last.ends_with("token");
   if (!is_token && last != "key" && last != "pass") return Secrecy::none;
   if (has_word(kOpeningWords, before_last())) return Secrecy::certain;
-  if (has_word(kOrdinaryWords, before_last()) || (last == "pass" && words.size() > 1)) return Secrecy::none;
+  if (has_word(kOrdinaryWords, before_last())) return Secrecy::none;
+  if (last == "pass" && words.size() > 1)
+    return has_word(kPassesOverData, before_last()) ? Secrecy::none : Secrecy::key;
   return last == "key" ? Secrecy::key : Secrecy::token;
 }
 
@@ -72,7 +83,7 @@ bool is_secret_value(Secrecy secrecy, std::string_view value, bool as_setting) {
   if (secrecy == Secrecy::certain) return true;
   const bool is_small_number = value.size() <= 5 && end_of_run(value, 0, is_digit) == value.size();
   const bool is_path = is_one_of(value[0], "/.~") && reads_as_words(value);
-  if (is_small_number || is_path) return false;
+  if (is_small_number || is_fraction(value) || is_path) return false;
   if (as_setting) return true;
   const bool is_long = value.size() >= kShortestAmbiguousSecret;
   if (is_long && !reads_as_words(value)) return true;

@@ -45,6 +45,10 @@ TEST(SecretsInText, AreHidden) {
            R"({"headers": [["Authorization", "Bearer Q7z"]], "auth": {"pass": "Q7z"}, "api_keys": ["Q7z"]})",
            "<password>a Q7z</password> api_key_prod=Q7z",
            "token: Q7z",
+           "  api_key .............. Q7z",
+           "| password | Q7z |",
+           "mongo_pass: aQ7zb8cd",
+           "me:Q7z@10.0.0.1",
            "Cookie: a=1; session=Q7z",
            "db:\n  password: two words Q7z\n",
            "Server=h;Uid=me;Pwd=Q7z;",
@@ -94,6 +98,8 @@ TEST(SecretsInText, AreNotSeenInOrdinaryText) {
            "image:1.0@sha256:607a30d783dfa663caf39e06633721c8 --user 1000:1000 python -u train.py",
            "undefined symbol: _ZN3c104cuda9SetDeviceEi2at6native29vectorized sm90_xmma_gemm_f16f32_tilesize128x128x64",
            "pass `token=True`, or --token <token> --num-tokens 100 --key-dim 64",
+           "pass=0.85, time per token: 0.0123456 ms/token=12.345678 --sig 1.5e-3 Test:Acc@1 76.1",
+           "| step | token | loss |",
            "GPU-5f3c1a9e-7b2d-4c8f-9e1a-0d6b3f7c2a48",
            "  File \"a.py\", line 3, in f\n    login(token=args.token, password=secret)\nValueError: no",
        }) {
@@ -121,6 +127,9 @@ TEST(SecretsInCode, AreHidden) {
            R"(if password == "Q7z":)",
            R"(url = f"https://{host}/d?sig=Q7z")",
            "x = 1  # password: Q7z",
+           R"(user, password = "me", "Q7z")",
+           R"(self.password, self.user = "Q7z", "me")",
+           R"(MYSQL_PASS = "aQ7zb8cd")",
            "API_KEY = (\n    'Q7z'\n    'Q7z'\n)",
        }) {
     EXPECT_THAT(code_without_secrets(code), kIsClean);
@@ -137,6 +146,7 @@ TEST(SecretsInCode, AreNotSeenInOrdinaryCode) {
            R"(parser.add_argument("--token", "-t", default=None, help="The access token for the hub"))",
            R"(attention = query[:n]@key.T  # the key is cached, one token at a time)",
            R"(next_token = logits.argmax(-1); loss = batch["next_token"] * weights["token"])",
+           R"(query, key, value = layer(x, mode="packed"); key, value = "loss", 0)",
            R"(sorted(rows, key=lambda row: row["validation_accuracy"]))",
        }) {
     EXPECT_EQ(code_without_secrets(code), code);
