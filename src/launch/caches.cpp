@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "base/words.h"
 #include "launch/paths.h"
 
 namespace torchpulse {
@@ -41,15 +42,31 @@ constexpr size_t kMostCacheEntries = 10'000;
 
 bool is_lock(const fs::path& entry) { return entry.extension() == ".lock"; }
 
-// Its entries are such as models--gpt2, and a few of the library's own.
+// Such as models--gpt2, and a few of the library's own.
+bool is_of_hub_cache(const fs::path& entry) {
+  const std::string name = entry.filename().string();
+  return name.find("s--") != name.npos || name.starts_with('.') || name.starts_with("version") ||
+         name == "CACHEDIR.TAG";
+}
+
 bool is_hub_cache(const fs::path& folder) {
   const std::vector<fs::path> entries = entries_of(folder, kMostCacheEntries);
   if (entries.empty()) return name_has_any(folder, {"cache", "hub"});
-  return std::all_of(entries.begin(), entries.end(), [](const fs::path& entry) {
+  return std::all_of(entries.begin(), entries.end(), is_of_hub_cache);
+}
+
+// Outside its usual place, a folder of that name may be the user's own. PyTorch and Hugging Face may share one.
+void add_hub(const fs::path& folder, const fs::path& usual, Caches& caches) {
+  const auto is_of_library = [](const fs::path& entry) {
     const std::string name = entry.filename().string();
-    return name.find("s--") != name.npos || name.starts_with('.') || name.starts_with("version") ||
-           name == "CACHEDIR.TAG";
-  });
+    std::error_code ignored;
+    return is_of_hub_cache(entry) || has_word("checkpoints torchaudio trusted_list", name) ||
+           fs::exists(entry / "hubconf.py", ignored);
+  };
+  const std::vector<fs::path> entries = entries_of(folder, kMostCacheEntries);
+  if (real_path(folder) == usual || std::all_of(entries.begin(), entries.end(), is_of_library)) {
+    caches.folders.push_back(folder);
+  }
 }
 
 bool holds_only_folders(const fs::path& folder, int levels) {
@@ -75,8 +92,8 @@ bool is_datasets_cache(const fs::path& folder) {
 
 void add_download_caches(const fs::path& base, Caches& caches) {
   const fs::path hugging_face = folder_in("HF_HOME").value_or(base / "huggingface");
-  caches.folders.push_back(folder_in("TORCH_HOME").value_or(base / "torch") / "hub");
-  caches.folders.push_back(hugging_face / "hub");
+  add_hub(folder_in("TORCH_HOME").value_or(base / "torch") / "hub", real_path(base) / "torch" / "hub", caches);
+  add_hub(hugging_face / "hub", real_path(base) / "huggingface" / "hub", caches);
   caches.folders.push_back(hugging_face / "xet");
   const auto hub = folder_in("HF_HUB_CACHE");
   if (hub && is_hub_cache(*hub)) caches.folders.push_back(*hub);
@@ -86,8 +103,10 @@ void add_download_caches(const fs::path& base, Caches& caches) {
 
 // A compiler must be able to write, so where its folder may hold other things it gets a subfolder of it.
 void add_compiler_cache(const char* variable, const fs::path& usual, Caches& caches) {
-  fs::path folder = folder_in(variable).value_or(usual);
-  if (folder != usual && !name_has_any(folder, {"inductor", "triton", "torch_extensions", "computecache"})) {
+  fs::path folder = folder_in(variable).value_or(real_path(usual));
+  // The usual name may be a link to a folder of any kind.
+  if (folder != real_path(usual.parent_path()) / usual.filename() &&
+      !name_has_any(folder, {"inductor", "triton", "torch_extensions", "computecache"})) {
     folder /= "torchpulse-cache";
     caches.environment[variable] = folder.string();
   }
