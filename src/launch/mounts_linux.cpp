@@ -28,7 +28,7 @@ struct MountAttributes {
 
 // They hold the devices, the GPU's among them, and no file of the user's.
 const std::set<fs::path> kKernelFolders = {"/dev", "/proc", "/sys"};
-constexpr size_t kMostOverlaysInFolder = 128;
+constexpr size_t kMostOverlaysInFolder = 128, kMostInSharedMemory = 2000;
 
 void write_to_proc(const char* path, const std::string& text) {
   const Fd file(open(path, O_WRONLY));
@@ -68,6 +68,17 @@ std::set<fs::path> bound_sockets() {
     }
   }
   return sockets;
+}
+
+// NVIDIA's Multi-Process Service opens the shared memory that its clients create.
+bool has_gpu_server() {
+  std::error_code ignored;
+  return fs::exists(environment_variable("CUDA_MPS_PIPE_DIRECTORY").value_or("/tmp/nvidia-mps"), ignored);
+}
+
+// As in _sandbox/overlay.py. Any other file in /dev/shm may be memory that a server outside the trial shares.
+bool is_named_as_data(const fs::path& file) {
+  return file.has_extension() && !file.filename().string().starts_with("sem.");
 }
 
 bool on_read_only_mount(const fs::path& path) {
@@ -110,9 +121,10 @@ class View {
     for (const fs::path& part : takes_writes ? subfolders(path, below) : below) protect(part, true);
   }
 
-  // Its own files are POSIX shared memory, which servers outside the trial must see. Its folders are users' data.
+  // Its folders are users' data, so they have overlays also where the folder itself has to stay real.
   void protect_shared_memory() {
     if (real_path("/dev/shm") != "/dev/shm") return;
+    if (!has_gpu_server()) replace_shared_memory();
     for (const fs::path& entry : subfolders("/dev/shm", {})) {
       if (entry != folder_.root) protect(entry, false);
     }
@@ -136,6 +148,32 @@ class View {
 
  private:
   fs::path inside(const fs::path& path) const { return folder_.view() / path.relative_path(); }
+
+  // What the command adds goes with it. An overlay would not do: before 2.34, glibc takes only a tmpfs for this folder.
+  void replace_shared_memory() {
+    const std::vector<fs::path> entries = entries_of("/dev/shm", kMostInSharedMemory);
+    const fs::path copies = folder_.root / "shm";
+    struct statvfs room {};
+    if (entries.size() == kMostInSharedMemory || statvfs("/dev/shm", &room) != 0) return;
+    fs::create_directory(copies);
+    const bool has_copies = overlay("/dev/shm", copies);
+    const std::string options = fmt::format("mode=1777,size={}", room.f_blocks * room.f_frsize);
+    if (mount("tmpfs", inside("/dev/shm").c_str(), "tmpfs", 0, options.c_str()) != 0) return;
+    for (const fs::path& entry : entries) {
+      std::error_code ignored;
+      if (fs::is_symlink(entry, ignored)) {
+        fs::copy_symlink(entry, inside(entry), ignored);
+      } else if (fs::is_directory(entry, ignored)) {
+        fs::create_directory(inside(entry), ignored);
+        if (entry != folder_.root) show_read_only(entry);
+      } else if (has_copies && is_named_as_data(entry)) {
+        fs::create_symlink(copies / entry.filename(), inside(entry), ignored);
+      } else {
+        const Fd mount_point(open(inside(entry).c_str(), O_WRONLY | O_CREAT, 0600));
+        share(entry);
+      }
+    }
+  }
 
   // Those that lead to a mount or to a likely write, and a bounded number of the others.
   std::vector<fs::path> subfolders(const fs::path& folder, std::vector<fs::path> needed) const {

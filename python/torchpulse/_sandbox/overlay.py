@@ -26,12 +26,14 @@ def _whole_names(folder: str) -> list[str]:
     return [name for name in posix.listdir(folder) if not name.startswith(real_files.PARTIAL)]
 
 
-def _folders_in_shared_memory() -> list[str]:
-    """The files of /dev/shm are shared memory, but its folders are users' data."""
-    try:
-        return [entry.path for entry in posix.scandir("/dev/shm") if entry.is_dir(follow_symlinks=False)]
-    except OSError:
-        return []
+def _is_of_kernel(path: str) -> bool:
+    return (path + "/").startswith(_KERNEL_FOLDERS) and not (path + "/").startswith("/dev/shm/")
+
+
+def _is_shared_memory(path: str) -> bool:
+    """As in src/launch/mounts_linux.cpp: it may belong to a server outside the trial, unless it is named as data."""
+    folder, _, name = path.rpartition("/")
+    return folder == "/dev/shm" and ("." not in name[1:] or name.startswith("sem.")) and stat.S_ISREG(mode_of(path))
 
 
 class Overlay:
@@ -39,16 +41,14 @@ class Overlay:
 
     def __init__(self, root: str, caches: list[str]) -> None:
         self._writable = tuple(folder + "/" for folder in (root, *caches))
-        self._folders_in_memory = tuple(folder + "/" for folder in _folders_in_shared_memory())
         self._new, self._gone, self._copy_lock = f"{root}/new", f"{root}/gone", f"{root}/copying"
         # Resolving every folder of every path would slow down a dataset of small files, and bias the trial.
         self._folders: dict[str, str] = {}
 
     def protects(self, path: str) -> bool:
-        path += "/"
-        if path.startswith(_KERNEL_FOLDERS) and not path.startswith(self._folders_in_memory):
+        if path.startswith(("/dev", "/proc")) and (_is_of_kernel(path) or _is_shared_memory(path)):
             return False
-        return not path.startswith(self._writable)
+        return not (path + "/").startswith(self._writable)
 
     def seen_as(self, real: str) -> str:
         """The name by which the script knows a real path."""
@@ -78,8 +78,7 @@ class Overlay:
         if name in (".", ".."):
             return folder if name == "." else os.path.dirname(folder)
         path = os.path.join(folder, name)
-        is_of_kernel = path.startswith(_KERNEL_FOLDERS) and not path.startswith("/dev/shm/")
-        if follow and not is_of_kernel and stat.S_ISLNK(self.mode(path)):
+        if follow and not _is_of_kernel(path) and stat.S_ISLNK(self.mode(path)):
             return self._walk(os.path.join(folder, posix.readlink(self.locate(path))), True, links + 1)
         return path
 
