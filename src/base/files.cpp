@@ -91,7 +91,8 @@ void write_file(const fs::path& path, std::string_view data) {
 }
 
 TemporaryFolder::TemporaryFolder(size_t longest) {
-  const std::string pattern = "torchpulse-XXXXXX";
+  // Hidden, so that a script's `rm -r $TMPDIR/*` passes over it.
+  const std::string pattern = ".torchpulse-XXXXXX";
   std::error_code missing;
   std::string name = (fs::temp_directory_path(missing) / pattern).string();
   if (missing || name.size() > longest) name = "/tmp/" + pattern;

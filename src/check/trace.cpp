@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "knowledge/release.h"
+#include "launch/deferred_signals.h"
 #include "launch/launch.h"
 #include "launch/obstacle.h"
 #include "launch/reply.h"
@@ -37,6 +38,7 @@ void run_to_end(const Command& command, int64_t timeout_ns, const Fd& shown, Tra
   while (!child.poll() && now_ns() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     show_new_output(shown);
+    if (DeferredSignals::any_came()) throw Error("the check was interrupted");
   }
   trace.timed_out = !child.poll();
   child.signal(SIGKILL);
@@ -50,9 +52,12 @@ std::string how_it_ended(const Trace& trace) {
   return describe_exit(trace.exit) + (trace.exit.ok() || trace.last_output.empty() ? "" : ": " + trace.last_output);
 }
 
-void require_recent_python(const std::string& program) {
-  if (!fs::path(program).filename().string().starts_with("python")) return;
-  const Captured said = capture({.words = {program, "--version"}}, 30 * kSecond);
+void require_recent_python(const std::string& program, const Protection& protection) {
+  const std::string name = fs::path(program).filename();
+  if (!name.starts_with("python") || name.find_first_not_of("0123456789.", 6) != name.npos) return;
+  // Even under this name it may be a wrapper that takes no notice of its arguments.
+  const Sandbox sandbox(protection);
+  const Captured said = capture(sandbox.enclose({.words = {program, "--version"}}), 30 * kSecond);
   const std::string version = first_line(said.out + said.err);
   if (version.starts_with("Python ") && parse_release(version.substr(7)) < kOldestSupportedPython) {
     throw Error(fmt::format("check needs Python {} or later, and this is {}; activate a newer environment",
@@ -135,8 +140,9 @@ Trace trace_script(const CheckOptions& options, const std::string& plugin,
   sandbox.require_started();
   if (fs::exists(facts)) trace.facts = parse_facts(read_file(facts, kLargestFacts));
   trace.last_output = last_line_of(output);
-  if (trace.failed()) trace.obstacle = sandbox.obstacle(end_of_log(output));
-  if (trace.facts.empty()) require_recent_python(options.command.at(0));
+  // A wrapper may go on after a line that was refused, and end well.
+  if (trace.failed() || !trace.first("torch")) trace.obstacle = sandbox.obstacle(end_of_log(output));
+  if (trace.facts.empty()) require_recent_python(options.command.at(0), options.protection);
   require_usable_torch(trace, sandbox.attached());
   return trace;
 }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "cli/file_guard.h"
 #include "cli/verbs.h"
+#include "launch/deferred_signals.h"
 #include "launch/python.h"
 #include "present/terminal/screens.h"
 
@@ -24,7 +25,10 @@ int check_verb(Arguments& arguments) {
 
   options.command = user_command(words);
   if (timeout_s) options.timeout_ns = static_cast<int64_t>(*timeout_s * kSecond);
+  // It outlasts the guard, which then lists the changes after Ctrl-C too, but does not cover the guard's question.
+  std::optional<DeferredSignals> signals;
   FileGuard guard;
+  signals.emplace();
   options.protection = guard.protection();
   if (Terminal::of(STDERR_FILENO).interactive) {
     guard.announce();

@@ -1,13 +1,17 @@
 #include "launch/confine.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "launch/deferred_signals.h"
+#include "launch/paths.h"
 
 namespace torchpulse {
 namespace {
@@ -21,6 +25,18 @@ std::vector<fs::path> writable_folders(const SandboxFolder& folder) {
   }
   folders.push_back(folder.root);
   return folders;
+}
+
+// No protection covers a file that is open already, as after `exec 3>> log` in the user's shell.
+void disconnect_inherited_files() {
+  const Fd nothing(open("/dev/null", O_RDWR));
+  for (const fs::path& entry : entries_of("/dev/fd", 100'000)) {
+    const int fd = std::atoi(entry.filename().c_str());
+    struct stat status {};
+    if (fd <= STDERR_FILENO || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY) continue;
+    require_call(dup2(nothing.get(), fd) == fd, "cannot replace an inherited file");
+  }
 }
 
 void become(const std::vector<std::string>& words) {
@@ -44,6 +60,8 @@ int confine_and_run(ProtectionLevel level, const SandboxFolder& folder, const st
   const Fd root(open(folder.root.c_str(), O_RDONLY | O_DIRECTORY));
   try {
     write_file(folder.groups(), fmt::format("{}\n", getpgrp()));
+    DeferredSignals::let_through();
+    disconnect_inherited_files();
     if (level != ProtectionLevel::none) restrict_this_process({level, folder, writable_folders(folder), words});
     become(words);
   } catch (const std::exception& error) {

@@ -60,9 +60,9 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
   const bool misses_file =
       says_any(text, {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"});
 
-  // Shared memory is as it is without a trial.
-  if (says_any(text, {"shared memory", "/dev/shm", "</torch_"})) return std::nullopt;
-  if (says_any(text, {"no space left on device", "disk quota exceeded"})) {
+  // Shared memory has the room and the rights that it has without a trial.
+  const bool of_shared_memory = says_any(text, {"shared memory", "/dev/shm", "</torch_"});
+  if (!of_shared_memory && says_any(text, {"no space left on device", "disk quota exceeded"})) {
     return "a trial's writes, and copies of the files that it opens for writing, go to TMPDIR; set that to a folder "
            "with more room";
   }
@@ -71,11 +71,17 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
     return "private mounts cannot copy or move every file, such as one of another owner or group; try "
            "TORCHPULSE_PROTECTION=landlock, or let the script write to a folder of your own";
   }
+  const bool needs_privilege = says_any(text, {"sudo must be owned", "sudo.conf is owned", "no new privileges",
+                                               "user namespace", "new namespace", "unshare failed"});
+  if (needs_privilege && protection.level != ProtectionLevel::none) {
+    return "a trial cannot gain privileges or start a container; leave that line out, or run torchpulse inside the "
+           "container";
+  }
   const bool is_denied = says_any(text, {"permission denied", "operation not permitted", "cross-device link"});
   // Native libraries often report a refused write without its errno.
   const bool cannot_write = !misses_file && says_any(text, {"cannot be opened", "unable to open", "unable to create",
                                                             "open for writing", "readonly database"});
-  if (refuses && (is_denied || cannot_write)) {
+  if (refuses && !of_shared_memory && (is_denied || cannot_write)) {
     return fmt::format(
         "under {}, native code and other programs may write only in $TMPDIR; leave that write out, or point it there",
         protection.level == ProtectionLevel::landlock ? "Landlock" : "Seatbelt");

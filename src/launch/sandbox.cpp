@@ -15,11 +15,16 @@
 namespace torchpulse {
 namespace {
 
-// A process of its own, so that it outlives us. It ends the groups in $1/groups, but never ours, $2.
+// A process of its own, so that it outlives us. It ends the groups in $1/groups, but never ours, $2. Where there
+// is a /proc, a daemon that has left them is known by its environment; reading that of a stuck process may block.
 constexpr const char* kJanitorScript = R"(
 read -r nothing
 for group in $(sort -u "$1/groups"); do
   [ "$group" -gt 1 ] && [ "$group" != "$2" ] && kill -s KILL -- "-$group"
+done
+for found in $(timeout -s KILL 5 grep -lszxF "TORCHPULSE_SANDBOX=$1" /proc/[0-9]*/environ); do
+  found=${found#/proc/}
+  kill -s KILL "${found%/environ}"
 done
 for pause in 0 1; do
   rm -rf "$1" && exit
@@ -153,6 +158,10 @@ std::optional<std::string> Sandbox::gap() const { return try_read_file(folder_.g
 bool Sandbox::attached() const { return fs::exists(folder_.attached()); }
 
 std::optional<std::string> Sandbox::obstacle(std::string_view output) const {
+  if (!fs::exists(folder_.caches())) {
+    return fmt::format("the script removed the trial's own folder, {}; set TMPDIR to a folder that it does not clear",
+                       folder_.root.string());
+  }
   return find_obstacle(protection_, output, names_only_in(folder_.python_copy()));
 }
 

@@ -164,8 +164,13 @@ void describe_failure(const Exit& exit, const Run& run, Measurement& measurement
 
 // Neither a failure that the protection caused nor a run that we could not see is the script's fault.
 void describe_obstacle(const Sandbox& sandbox, Measurement& measurement) {
-  const auto obstacle = measurement.outcome == Outcome::failed ? sandbox.obstacle(measurement.output) : std::nullopt;
+  // A wrapper may go on after a line that was refused, and end well.
+  const bool ended_idle = measurement.ok() && measurement.steps == 0;
+  const bool went_wrong = measurement.outcome == Outcome::failed || ended_idle;
+  const auto obstacle = went_wrong ? sandbox.obstacle(measurement.output) : std::nullopt;
   if (obstacle) {
+    if (ended_idle) measurement.detail = "it ended before its first step";
+    measurement.outcome = Outcome::failed;
     measurement.detail = protection_failure_text(measurement.detail, *obstacle);
   } else if (measurement.ok() && !sandbox.attached()) {
     measurement.outcome = Outcome::failed;

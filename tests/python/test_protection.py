@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import signal
 import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -112,6 +114,82 @@ def test_folder_in_shared_memory_is_protected(work, level):
         assert data.read_text() == "precious"
 
 
+@pytest.mark.parametrize("level", LEVELS if os.access("/dev/shm", os.W_OK) else [])
+def test_data_in_shared_memory_is_protected_and_memory_stays_shared(work, level):
+    script = """
+        import multiprocessing, os, sys
+        from multiprocessing.shared_memory import SharedMemory
+        data, memory = sys.argv[1:]
+        print(open(data).read())
+        for path in (data, memory, memory + "-new"):
+            open(path, "w").write("written")
+        print(open(data).read())
+        os.remove(data)
+        os.makedirs(memory + "-folder/half")
+        SharedMemory(create=True, size=8).unlink()
+        print(multiprocessing.Value("i", 3).value, os.statvfs("/dev/shm").f_blocks)
+    """
+    with (
+        tempfile.NamedTemporaryFile(dir="/dev/shm", suffix=".npy") as data,
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as memory,
+    ):
+        Path(data.name).write_text("precious")
+        printed = in_trial(level, work, PYTHON, work.write("script.py", script), data.name, memory.name)
+        assert printed == ["precious", "written", f"3 {os.statvfs('/dev/shm').f_blocks}"]
+        assert (data.read(), memory.read()) == (b"precious", b"written")
+        assert list(Path("/dev/shm").glob(Path(memory.name).name + "-*")) == []
+
+
+@pytest.mark.parametrize("level", KERNEL_LEVELS)
+def test_folder_that_only_has_the_place_of_a_cache_is_protected(work, tmp_path, level):
+    home, scratch = Project(tmp_path / "home"), Project(tmp_path / "scratch")
+    kept = [work.write("hub/models.py", "precious"), scratch.write("runs/ckpt.pt", "precious")]
+    (home.folder / ".cache/huggingface").mkdir(parents=True)
+    for name in (".triton", ".cache/huggingface/hub"):
+        (home.folder / name).symlink_to(scratch.folder)
+    env = {"HOME": str(home.folder), "TORCH_HOME": ".", "HF_HOME": "", "XDG_CACHE_HOME": "", "TRITON_CACHE_DIR": ""}
+    in_trial(level, work, "sh", "-c", '/bin/rm "$@"; true', "sh", *kept, env=env)
+    assert [path.read_text() for path in kept] == ["precious", "precious"]
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_inherited_descriptor_leads_to_no_real_file(work, level):
+    with open(work.folder / "train.log", "a") as log, open(work.folder / "ckpt.pt") as data:
+        code = f"import os; os.write({log.fileno()}, b'more'); print(os.read({data.fileno()}, 8))"
+        assert in_trial(level, work, PYTHON, "-c", code, pass_fds=[log.fileno(), data.fileno()]) == ["b'precious'"]
+    assert (work.folder / "train.log").read_text() == "precious"
+
+
+@pytest.mark.parametrize("name", ["python_train.sh", "python"])
+def test_wrapper_named_like_python_is_never_run_unprotected(work, name):
+    work.write(name, "#!/bin/sh\necho lost > ckpt.pt").chmod(0o755)
+    torchpulse_at(REFUSING, work, "check", "--", f"./{name}", status=2)
+    assert (work.folder / "ckpt.pt").read_text() == "precious"
+
+
+@pytest.mark.parametrize("level", LEVELS if shutil.which("setsid") else [])
+def test_daemon_of_a_wrapper_ends_with_the_trial(work, level):
+    [pid] = in_trial(level, work, "sh", "-c", "echo $(setsid sh -c 'echo $$; exec sleep 600 >&-' &)")
+    work.call(["sh", "-c", f"while grep -qs 'State:.[RS]' /proc/{pid}/status; do sleep 0.05; done"], timeout=60)
+
+
+def test_wrapper_may_clear_its_temporary_folder(work):
+    work.write("train.py", TRAIN)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        words = ["check", "--json", "--", "sh", "-c", "rm -rf $TMPDIR/*; python3 train.py"]
+        assert json.loads(torchpulse_at(KERNEL_LEVELS[0], work, *words, env={"TMPDIR": folder}).stdout)["complete"]
+
+
+def test_interrupted_check_cleans_up_and_lists_the_changes(work):
+    work.env |= {"TORCHPULSE_PROTECTION": "none", "TORCH_HOME": "models"}
+    words = ["check", "--show-output", "--", "sh", "-c", "echo lost > train.log; echo started; sleep 600"]
+    with work.start(*words, stderr=subprocess.PIPE) as check:
+        next(line for line in check.stderr if line == "started\n")
+        check.send_signal(signal.SIGTERM)
+        assert "  changed  train.log\n" in check.stderr.readlines()
+    assert check.returncode == -signal.SIGTERM and not (work.folder / "models").exists()
+
+
 @pytest.mark.parametrize("level", MOUNTS)
 def test_local_server_is_reached_through_the_mounts(work, level):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as server:
@@ -182,6 +260,7 @@ def test_user_of_a_shared_machine(level, group):
     ("line", "cause"),
     [
         ("echo 1 > train.log", "may write only in $TMPDIR"),
+        ("python3 train.py > train.log; echo done", "may write only in $TMPDIR"),
         ("mkdir -p exp && cd exp", "'exp' was made in the trial's private copy"),
     ],
 )

@@ -78,6 +78,14 @@ TEST(Obstacle, IsNotTheScriptsOwnFailure) {
   }
 }
 
+TEST(Obstacle, IsAContainerOrSudoButNotSharedMemory) {
+  EXPECT_THAT(obstacle_at(ProtectionLevel::mounts, "bwrap: No permissions to create new namespace"),
+              Optional(HasSubstr("container")));
+  EXPECT_FALSE(obstacle_at(ProtectionLevel::none, "bwrap: No permissions to create new namespace"));
+  EXPECT_TRUE(obstacle_at(ProtectionLevel::mounts, "rm: cannot remove '/dev/shm/data': Device or resource busy"));
+  EXPECT_FALSE(obstacle_at(ProtectionLevel::landlock, "unable to open shared memory object: Permission denied"));
+}
+
 TEST(FolderSnapshot, ListsChangesAndLeavesOutOurOwn) {
   const TemporaryFolder folder;
   const fs::path& top = folder.path();
