@@ -64,6 +64,11 @@ PLAIN_PYTHON = """
     os.remove("results.db")
     os.system("rm -rf shell && mkdir -p shell/new && cp log.txt shell/new && mv shell/new shell/last")
     os.system("ln -s shell newest && ln -sfn shell/last newest")
+    os.system("mkdir -m 755 -p made && cp -Rpn second.txt made/log.txt; touch -r log.txt made/stamp.txt")
+    if sys.platform == "linux":
+        os.system("cp -n --target-directory=made log.txt short.txt; mkdir empty; mv -T made empty")
+        os.system("ln -sr -t empty second.txt")
+    print(os.path.exists("755"))
     print(os.readlink("newest"), subprocess.run(["ls"], cwd="shell/last", capture_output=True).stdout)
     sys.dont_write_bytecode, sys.path[0] = True, ""
     Path("shell/last/settings.py").write_text("rate = 3")
