@@ -68,7 +68,10 @@ void require_recent_python(const std::string& program, const Protection& protect
 void require_usable_torch(const Trace& trace, bool attached) {
   const Json* torch = trace.first("torch");
   if (!torch && trace.timed_out) throw Error("the time limit came before PyTorch was imported; raise --timeout");
-  if (!torch && trace.obstacle) throw Error(protection_failure_text("it " + how_it_ended(trace), *trace.obstacle));
+  if (!torch && trace.obstacle) {
+    const std::string ending = trace.failed() ? how_it_ended(trace) : "ended before it imported PyTorch";
+    throw Error(protection_failure_text("it " + ending, *trace.obstacle));
+  }
   if (!torch && !attached) {
     throw Error(fmt::format("the command started no Python that could be checked, and {}; {}", how_it_ended(trace),
                             kNotAttachedAdvice));

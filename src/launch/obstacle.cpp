@@ -27,6 +27,11 @@ bool says_any(const std::string& text, std::initializer_list<const char*> phrase
                      [&](const char* phrase) { return text.find(phrase) != text.npos; });
 }
 
+bool misses_file(const std::string& text) {
+  return says_any(text,
+                  {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"});
+}
+
 bool is_part_of_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) || c == '_' || c == '-'; }
 
 bool names_file(std::string_view text, const std::string& name) {
@@ -35,6 +40,29 @@ bool names_file(std::string_view text, const std::string& name) {
     if ((at == 0 || !is_part_of_name(text[at - 1])) && (end == text.size() || !is_part_of_name(text[end]))) return true;
   }
   return false;
+}
+
+// A name on another line than the complaint may be about anything.
+std::optional<std::string> missed_name(std::string_view output, const std::set<std::string>& names) {
+  for (const std::string& line : split(output, '\n')) {
+    if (!misses_file(lower_case(line))) continue;
+    for (const std::string& name : names) {
+      if (names_file(line, name)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
+// The kernel keeps a writable folder in its place. Shells and Python quote the path, of which they may give only the
+// end.
+std::optional<fs::path> unremovable_cache(std::string_view output, const Caches& caches) {
+  for (const std::string& line : split(output, '\n')) {
+    if (!says_any(lower_case(line), {"device or resource busy", "permission denied"})) continue;
+    for (const fs::path& folder : caches.folders) {
+      if (names_file(line, folder.filename().string() + '\'')) return folder;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -57,14 +85,16 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
   const std::string text = lower_case(cause);
   const bool has_mounts = protection.level == ProtectionLevel::mounts;
   const bool refuses = !has_mounts && protection.level != ProtectionLevel::none;
-  const bool misses_file =
-      says_any(text, {"no such file", "not found", "notfound", "not exist", "nonexistent", "can't cd", "can't open"});
 
   // Shared memory has the room and the rights that it has without a trial.
   const bool of_shared_memory = says_any(text, {"shared memory", "/dev/shm", "</torch_"});
   if (!of_shared_memory && says_any(text, {"no space left on device", "disk quota exceeded"})) {
     return "a trial's writes, and copies of the files that it opens for writing, go to TMPDIR; set that to a folder "
            "with more room";
+  }
+  if (const auto cache = unremovable_cache(cause, protection.caches); cache && (has_mounts || refuses)) {
+    return fmt::format("trials share the cache {}, and cannot remove it; leave that line out",
+                       printable(cache->string()));
   }
   if (has_mounts && says_any(text, {"read-only file system", "value too large for defined data type",
                                     "cross-device link", "device or resource busy"})) {
@@ -79,20 +109,19 @@ std::optional<std::string> find_obstacle(const Protection& protection, std::stri
   }
   const bool is_denied = says_any(text, {"permission denied", "operation not permitted", "cross-device link"});
   // Native libraries often report a refused write without its errno.
-  const bool cannot_write = !misses_file && says_any(text, {"cannot be opened", "unable to open", "unable to create",
-                                                            "open for writing", "readonly database"});
+  const bool cannot_write =
+      !misses_file(text) && says_any(text, {"cannot be opened", "unable to open", "unable to create",
+                                            "open for writing", "readonly database"});
   if (refuses && !of_shared_memory && (is_denied || cannot_write)) {
     return fmt::format(
         "under {}, native code and other programs may write only in $TMPDIR; leave that write out, or point it there",
         protection.level == ProtectionLevel::landlock ? "Landlock" : "Seatbelt");
   }
-  if (!misses_file) return std::nullopt;
-  for (const std::string& name : private_names) {
-    if (!names_file(cause, name)) continue;
+  if (const auto name = missed_name(cause, private_names)) {
     return fmt::format(
         "'{}' was made in the trial's private copy, which native code and other programs do not see here; make it "
         "beforehand, for example by running the script once",
-        printable(name));
+        printable(*name));
   }
   return std::nullopt;
 }

@@ -86,6 +86,17 @@ TEST(Obstacle, IsAContainerOrSudoButNotSharedMemory) {
   EXPECT_FALSE(obstacle_at(ProtectionLevel::landlock, "unable to open shared memory object: Permission denied"));
 }
 
+TEST(Obstacle, IsACacheThatCannotBeRemoved) {
+  const Protection protection{.level = ProtectionLevel::mounts, .caches = {.folders = {"/tmp/torchinductor_me"}}};
+  EXPECT_THAT(find_obstacle(protection, "rm: cannot remove '/tmp/torchinductor_me': Device or resource busy", {}),
+              Optional(HasSubstr("trials share the cache /tmp/torchinductor_me")));
+  EXPECT_FALSE(find_obstacle(protection, "Permission denied: '/tmp/torchinductor_me/a.py'", {}));
+}
+
+TEST(Obstacle, IsNotANameOnAnotherLine) {
+  EXPECT_FALSE(obstacle_at(ProtectionLevel::landlock, "saving to out\ntrain.sh: line 4: srun: command not found\n"));
+}
+
 TEST(FolderSnapshot, ListsChangesAndLeavesOutOurOwn) {
   const TemporaryFolder folder;
   const fs::path& top = folder.path();
