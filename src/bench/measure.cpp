@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "bench/bench.h"
 #include "bench/stopwatch.h"
+#include "knowledge/device_kind.h"
 #include "knowledge/release.h"
 #include "launch/reply.h"
 
@@ -64,7 +65,7 @@ class BenchRun {
   }
 
  private:
-  bool has_gpu() const { return result_.device_type != "cpu"; }
+  bool has_gpu() const { return device_kind(result_.device_type) != DeviceKind::cpu; }
 
   void announce(const std::string& part) {
     constexpr int kParts = 3 + kPrecisions.size() + kModels.size();
@@ -91,7 +92,9 @@ class BenchRun {
     device_bytes_ = reply.value.value("memory_bytes", host_bytes_);
   }
 
-  int64_t room_on(const std::string& device) const { return (device == "cpu" ? host_bytes_ : device_bytes_) / 4 * 3; }
+  int64_t room_on(const std::string& device) const {
+    return (device_kind(device) == DeviceKind::cpu ? host_bytes_ : device_bytes_) / 4 * 3;
+  }
 
   // Seconds for a figure that is reported.
   std::optional<double> figure(const std::string& name, const std::string& work, const Json& arguments) {
@@ -123,7 +126,7 @@ class BenchRun {
   void measure_matmul(size_t precision) {
     const std::string name = fmt::format("{} matmul", kPrecisions[precision]);
     announce(name);
-    if (precision == 0 && result_.device_type == "mps") return;
+    if (precision == 0 && device_kind(result_.device_type) == DeviceKind::mps) return;
     const int size = largest_matmul(result_.device_type, precision);
     if (const auto seconds = figure(name, "matmul", matmul(result_.device_type, precision, size))) {
       result_.tflops[precision] = teraflops(size, *seconds);
@@ -171,7 +174,8 @@ class BenchRun {
 
   Timing time_model(const ModelSpec& spec, const std::string& device, int batch, bool train) const {
     const Json arguments = {{"device", device}, {"name", spec.name}, {"batch", batch}, {"train", train}};
-    return time_work(bench_.ask, "model", arguments, batch == 1 && device != "cpu" ? kGlance : pace_.measurement);
+    return time_work(bench_.ask, "model", arguments,
+                     batch == 1 && device_kind(device) != DeviceKind::cpu ? kGlance : pace_.measurement);
   }
 
   bool out_of_time() const { return static_cast<double>(bench_.clock_ns() - start_ns_) > pace_.last_start * kSecond; }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/units.h"
+#include "knowledge/device_kind.h"
 #include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
@@ -65,8 +66,9 @@ class Sweep {
   // A Mac's GPU shares the host's memory, and what it may use is more than is free.
   std::optional<int64_t> memory_limit() const {
     const ScriptFacts& facts = own().facts;
-    if (facts.device.type == "cuda") return facts.device.memory_limit_bytes;
-    if (facts.device.type == "cpu" || !facts.device.memory_limit_bytes) return facts.free_host_memory_bytes;
+    const DeviceKind device = device_kind(facts.device.type);
+    if (device == DeviceKind::cuda) return facts.device.memory_limit_bytes;
+    if (device == DeviceKind::cpu || !facts.device.memory_limit_bytes) return facts.free_host_memory_bytes;
     return std::min(*facts.device.memory_limit_bytes, facts.free_host_memory_bytes.value_or(INT64_MAX));
   }
 

@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/secrets.h"
 #include "base/units.h"
+#include "knowledge/device_kind.h"
 #include "launch/obstacle.h"
 #include "launch/sandbox.h"
 #include "store/notes.h"
@@ -126,9 +127,10 @@ void read_steps(const Rank& rank, Measurement& measurement) {
 void read_memory(const Run& run, Measurement& measurement) {
   const Rank& rank = run.main();
   const Summary& summary = measurement.summary;
+  const DeviceKind device = device_kind(rank.device.type);
   // Metal's watermarks test what the driver holds, and before 2.13 it has no peak of what tensors hold.
-  measurement.peak_memory_bytes = rank.device.type == "cpu"   ? summary.peak_process_bytes
-                                  : rank.device.type == "mps" ? summary.peak_reserved_bytes
+  measurement.peak_memory_bytes = device == DeviceKind::cpu   ? summary.peak_process_bytes
+                                  : device == DeviceKind::mps ? summary.peak_reserved_bytes
                                                               : summary.peak_allocated_bytes;
   if (!rank.memory.empty()) measurement.resting_memory_bytes = rank.memory.back().allocated_bytes;
   for (const SensorSample& sample : rank.sensors) {
