@@ -5,8 +5,9 @@
 
 namespace torchpulse::tune {
 
-enum class Verdict : uint8_t { accepted, slower, diverged, out_of_memory, failed };
-constexpr std::array<std::string_view, 5> kVerdictNames = {"accepted", "slower", "diverged", "out-of-memory", "failed"};
+enum class Verdict : uint8_t { accepted, slower, diverged, out_of_memory, failed, not_confirmed };
+constexpr std::array<std::string_view, 6> kVerdictNames = {"accepted",      "slower", "diverged",
+                                                           "out-of-memory", "failed", "not-confirmed"};
 
 struct Candidate {
   Settings change;

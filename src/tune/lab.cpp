@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "knowledge/device_kind.h"
+
 namespace torchpulse::tune {
 
 Measurement Lab::run(const std::string& purpose, const Recipe& recipe, Plan plan, double reserve_s) {
@@ -17,6 +19,7 @@ Measurement Lab::run(const std::string& purpose, const Recipe& recipe, Plan plan
   if (run.outcome == Outcome::interrupted) stopped_ = Stop::interrupted;
   if (run.outcome == Outcome::timed_out) {
     run.detail = fmt::format("not done after {:.0f} s{}", run.process_s, budget_is_the_limit ? "; raise --budget" : "");
+    run.cut_by_budget = budget_is_the_limit;
     if (budget_is_the_limit) stopped_ = Stop::budget;
   }
   return run;
@@ -35,7 +38,7 @@ Measurement Lab::run_to_a_stop(const std::string& purpose, const Recipe& recipe,
     return first;
   }
   const int64_t warmup_steps = std::min(first.warmup_steps, first.steps / 3);
-  if (first.facts.device.type == "cpu" && warmup_steps == first.warmup_steps) return first;
+  if (device_kind(first.facts.device.type) == DeviceKind::cpu && warmup_steps == first.warmup_steps) return first;
   plan.warmup_steps = warmup_steps;
   plan.least_steps = first.steps - warmup_steps;
   plan.least_s = 0;
@@ -54,6 +57,7 @@ double Lab::stretch_s() const { return std::clamp(budget_s_ / 150, 1.0, 10.0); }
 
 Verdict verdict_of(const Measurement& run) {
   if (run.outcome == Outcome::out_of_memory) return Verdict::out_of_memory;
+  if (run.cut_by_budget) return Verdict::not_confirmed;
   return run.outcome == Outcome::timed_out ? Verdict::slower : Verdict::failed;
 }
 

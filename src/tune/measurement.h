@@ -66,10 +66,11 @@ enum class Outcome : uint8_t { measured, failed, out_of_memory, timed_out, inter
 
 struct Measurement {
   Outcome outcome = Outcome::failed;
-  std::string detail;       // one line on why it was not measured
-  std::string output;       // then also the end of what the script printed
-  bool too_short = false;   // it failed only in that it had too few steps to time
-  bool obstructed = false;  // it failed because of how a trial is started, and `detail` has the remedy
+  std::string detail;          // one line on why it was not measured
+  std::string output;          // then also the end of what the script printed
+  bool cut_by_budget = false;  // it timed out, but says nothing of its speed
+  bool too_short = false;      // it failed only in that it had too few steps to time
+  bool obstructed = false;     // it failed because of how a trial is started, and `detail` has the remedy
   double process_s = 0;
   int window = 0;  // runs with the same number were planned over the same steps
 

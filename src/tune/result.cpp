@@ -102,6 +102,10 @@ std::optional<int64_t> Result::pays_after_steps() const {
 
 std::string Result::summary() const {
   if (recipe.settings.empty()) {
+    if (std::any_of(trials.begin(), trials.end(),
+                    [](const Trial& trial) { return trial.verdict == Verdict::not_confirmed; })) {
+      return "No gain was confirmed before the search had to stop.";
+    }
     return stopped == Stop::none ? "No setting made the script faster by more than the noise."
                                  : "No faster setting was found before the search had to stop.";
   }

@@ -108,7 +108,8 @@ class Search {
     untried_.erase(settings_text(candidate.change));
     const bool has_effect = trials_.measure(trial, best(), reserve) && took_effect(trial, candidate.change);
     if (has_effect && trials_.guard(trial, *reference_, reserve).passed) race(trial);
-    if (lab_.interrupted() && (trial.runs.empty() || trial.verdict == Verdict::slower)) return trials_.all.pop_back();
+    const bool is_undecided = trial.verdict == Verdict::slower || trial.verdict == Verdict::not_confirmed;
+    if (lab_.interrupted() && (trial.runs.empty() || is_undecided)) return trials_.all.pop_back();
     history_[candidate.change] = trial.verdict;
     options_.on_verdict(trial);
     if (trial.verdict != Verdict::accepted) return;
@@ -134,29 +135,40 @@ class Search {
   void race(Trial& trial) {
     Gain gain = trials_.gain(best(), trial);
     const auto beyond_noise = [&] { return gain.factor >= kLeastGain && std::log(gain.factor) > 2 * gain.error; };
+    bool was_cut = false;
     for (size_t turn = 0; turn < 2 * kMostRuns - 1 && gain.factor >= kLeastGain; ++turn) {
       if (beyond_noise() && (turn > 0 || gain.factor >= kClearGain)) break;
       Trial& next = turn % 2 == 0 ? best() : trial;
-      if (!lab_.has_time_for(next.runs.back().process_s + reserve_s())) break;
+      was_cut = !lab_.has_time_for(next.runs.back().process_s + reserve_s());
+      if (was_cut) break;
       if (!trials_.measure(next, best(), reserve_s()) && trial.verdict != Verdict::accepted) return;
       gain = trials_.gain(best(), trial);
     }
     if (beyond_noise()) return;
+    if (was_cut) return leave_unconfirmed(trial);
     trial.verdict = Verdict::slower;
     if (gain.factor > 1 / kLeastGain) trial.detail = "no gain beyond the noise";
     const auto& warnings = trial.runs.back().warnings;
     if (warnings != best().runs.back().warnings && !warnings.empty()) trial.detail = warnings.back();
   }
 
+  static void leave_unconfirmed(Trial& trial) {
+    trial.verdict = Verdict::not_confirmed;
+    trial.detail = "too little time was left to tell its gain from the noise; raise --budget";
+  }
+
   // Fresh processes take turns, as those that chose the winner would flatter it. False if the winner has changed.
   bool confirm() {
     const size_t old_winners = best().runs.size(), old_baselines = baseline().runs.size();
     trials_.widen_window(best());
+    bool was_cut = false;
     for (size_t turn = 0; turn < 2 * kMostPairs; ++turn) {
       Trial& next = turn % 2 == 0 ? best() : baseline();
-      if (!lab_.has_time_for(trials_.cost_s(next) + options_.reserve_s)) break;
+      was_cut = !lab_.has_time_for(trials_.cost_s(next) + options_.reserve_s);
+      if (was_cut) break;
       if (!trials_.repeat(next, "confirming ", options_.reserve_s)) {
         if (&next == best_ && best().verdict != Verdict::accepted) return retreat();
+        was_cut = true;
         break;
       }
       if (turn % 2 == 0) continue;
@@ -170,6 +182,7 @@ class Search {
       if (trial.settings.empty() || trial.verdict != Verdict::accepted) continue;
       trial.verdict = Verdict::slower;
       trial.detail = "the gain did not hold up in fresh processes";
+      if (was_cut && result_.gain.factor >= kLeastGain) leave_unconfirmed(trial);
     }
     best_ = &baseline();
     return false;

@@ -20,6 +20,7 @@ Html setting_chips(const Document& settings) {
 Html trial_badge(const std::string& verdict) {
   // "slower" is also the verdict on a gain that is within the noise.
   if (verdict == "slower") return badge("no gain", kPlain);
+  if (verdict == "not-confirmed") return badge("not confirmed", kPlain);
   return badge(verdict, verdict == "accepted" ? kGood : kCritical);
 }
 

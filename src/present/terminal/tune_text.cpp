@@ -19,7 +19,8 @@ std::string duration_text(std::optional<double> seconds) {
 }
 
 std::string verdict_text(Verdict verdict, const Terminal& terminal, int columns = 0) {
-  const Ink ink = verdict == Verdict::accepted ? Ink::green : verdict == Verdict::slower ? Ink::dim : Ink::red;
+  const bool is_harmless = verdict == Verdict::slower || verdict == Verdict::not_confirmed;
+  const Ink ink = verdict == Verdict::accepted ? Ink::green : is_harmless ? Ink::dim : Ink::red;
   return terminal.paint(ink, fmt::format("{:<{}}", kVerdictNames[static_cast<size_t>(verdict)], columns));
 }
 

@@ -102,6 +102,24 @@ TEST(Search, AnotherRandomStreamIsNoDivergence) {
   EXPECT_EQ(settings_text(script.tune().recipe.settings), "compile=default");
 }
 
+TEST(Search, ATrialThatTheBudgetCutsIsNotCalledSlower) {
+  SimulatedScript compiling{.compile_s = 500, .speedups = {{"compile=default", 2}}};
+  EXPECT_EQ(verdict_on(compiling.tune(200), "compile=default"), Verdict::not_confirmed);
+
+  int unconfirmed = 0;
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    SimulatedScript script{.noise = 0.5, .speedups = {{"precision=bf16", 3}}, .random = std::mt19937(seed)};
+    const Result result = script.tune(30);
+    if (result.trials.size() < 2 || !result.trials[1].step_s) continue;
+    const Trial& trial = result.trials[1];
+    unconfirmed += trial.verdict == Verdict::not_confirmed;
+    if (result.baseline_step_s > 2 * *trial.step_s) {
+      EXPECT_NE(trial.verdict, Verdict::slower) << seed;
+    }
+  }
+  EXPECT_GT(unconfirmed, 0);
+}
+
 TEST(Search, KeepsToAnyBudget) {
   for (const double budget_s : {10, 20, 35, 60, 100}) {
     SimulatedScript script{.compile_s = 200, .speedups = {{"precision=bf16", 5}, {"compile=default", 2}}};
