@@ -3,9 +3,11 @@
 import copy
 import io
 import json
+import multiprocessing.connection
 import os
 import pickle
 import random
+import signal
 import sys
 import tempfile
 import traceback
@@ -195,6 +197,80 @@ def case_state_in_files_is_neither_skipped_nor_repeated():
         by_descriptor = Calls(lambda dataset, _: os.read(dataset.file, 1)[0], file=os.open(stream, os.O_RDONLY))
         for dataset in (Calls(count, path=counter), by_descriptor):
             assert torch.cat(list(DataLoader(dataset, 2))).tolist() == list(range(24))
+
+
+def case_state_behind_a_new_descriptor_is_neither_skipped_nor_repeated():
+    def count(dataset, _):
+        file = os.open(dataset.path, os.O_RDWR)
+        [number] = os.read(file, 1)
+        os.pwrite(file, bytes([number + 1]), 0)
+        os.close(file)
+        return number
+
+    torchpulse.apply({"num_workers": 2})
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "counter").write_bytes(bytes(1))
+        assert torch.cat(list(DataLoader(Calls(count, path=f"{folder}/counter"), 2))).tolist() == list(range(24))
+
+
+def case_batches_from_added_workers_lie_in_ordinary_memory():
+    torchpulse.apply({"num_workers": 2})
+    loader = DataLoader(Calls(lambda _, index: (index, torch.full((10**4,), index), os.getpid())), 2)
+    for small, large, pids in loader:
+        assert os.getpid() not in pids and torch.equal(small, large[:, -1])
+        assert not small.is_shared() and not large.is_shared()
+
+
+def case_a_batch_holds_the_datasets_own_objects():
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    rows = [{"seen": 0} for _ in range(24)]
+    loader = DataLoader(Calls(lambda _, index: (rows[index], os.getpid())), 2, collate_fn=list)
+    samples = [sample for batch in loader for sample in batch]
+    assert all(row is own and pid != os.getpid() for (row, pid), own in zip(samples, rows, strict=True))
+    for _ in range(2):
+        for batch in loader:
+            for row, _ in batch:
+                row["seen"] += 1
+    assert rows == [{"seen": 2}] * 24
+
+
+def case_a_batch_that_cannot_be_sent_is_read_here():
+    torchpulse.apply({"num_workers": 2})
+    loader = DataLoader(Calls(lambda _, index: (lambda: 13) if index == 13 else index), None)
+    assert [sample() if callable(sample) else sample for sample in loader] == list(range(24))
+
+
+def case_the_seed_of_an_added_worker_does_not_repeat():
+    def read(_, index):
+        worker = torch.utils.data.get_worker_info()
+        return (random.Random(worker.seed + index) if worker else random).random()
+
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    loader = DataLoader(Calls(read), 2)
+    assert len(set(torch.cat([*loader, *loader]).tolist())) == 48 and loader.num_workers == 2
+
+
+def case_signals_to_the_job_are_the_scripts_alone():
+    def note(number, _):
+        log.write(f"{number} ".encode())
+
+    torchpulse.apply({"num_workers": 2})
+    os.setsid()
+    sent = {3: signal.SIGINT, 5: signal.SIGUSR1, 12: signal.SIGTERM}
+    for number in sent.values():
+        signal.signal(number, note)
+    with tempfile.TemporaryFile(buffering=0) as log:
+        samples = []
+        for sample in DataLoader(range(24), None):
+            samples.append(sample)
+            if sample in sent:
+                workers = multiprocessing.active_children()
+                assert len(workers) == 2
+                os.killpg(0, sent[sample])
+            if sent.get(sample) == signal.SIGTERM:
+                multiprocessing.connection.wait([worker.sentinel for worker in workers], 60)
+        log.seek(0)
+        assert list(map(int, log.read().split())) == list(sent.values()) and samples == list(range(24))
 
 
 def case_workers_see_the_next_shard_and_what_is_set_up_on_first_use():

@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torchpulse import _probe
 from torchpulse._guest import patch, user_code
 from torchpulse._recipe import optimizers
-from torchpulse._recipe.loaders.fetching import OwnLoader
+from torchpulse._recipe.loaders.processes import OwnLoader
 from torchpulse._trial.loader_facts import loader_facts
 
 _TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")

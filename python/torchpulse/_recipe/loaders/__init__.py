@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, get_worker_info
 from torchpulse._guest import patch
 from torchpulse._recipe import status
 from torchpulse._recipe.loaders.added_workers import AddedCount, AddedWorkers
-from torchpulse._recipe.loaders.fetching import OwnLoader
 from torchpulse._recipe.loaders.own_workers import OwnWorkers
+from torchpulse._recipe.loaders.processes import OwnLoader
 
 _NO_WORKERS = "the script read no DataLoader that has workers"
 SETTINGS = {

@@ -94,22 +94,23 @@ class _Iterator(_SingleProcessDataLoaderIter):  # type: ignore[misc]
         # Through C, since Python 3.11 goes past the probe's hook when one Python function calls another.
         functools.partial(super().__init__, loader)()
         self._added = workers
-        self._dataset_fetcher = _Pass(loader, workers, self._pin_memory)
+        self._dataset_fetcher = _Pass(loader, workers, self._pin_memory, self._base_seed)
 
     def _reset(self, loader: Any, *args: Any, **kwargs: Any) -> None:
         super()._reset(loader, *args, **kwargs)
-        self._dataset_fetcher = _Pass(loader, self._added, self._pin_memory)
+        self._dataset_fetcher = _Pass(loader, self._added, self._pin_memory, self._base_seed)
 
     def _next_index(self) -> Any:
         return self._dataset_fetcher.next_index(self._index_sampler, self._sampler_iter)
 
 
 class _Pass:
-    def __init__(self, loader: Any, workers: AddedWorkers, pin: bool) -> None:
+    def __init__(self, loader: Any, workers: AddedWorkers, pin: bool, seed: int) -> None:
         self._loader = loader  # kept alive, so that the run can describe it again
         self._source = Source(loader)
         self._workers = workers
         self._pin = pin
+        self._seed = seed
         self._process = os.getpid()
         self._forecast: forecast.Forecast | None = None
         self._pool: Pool | None = None
@@ -169,7 +170,7 @@ class _Pass:
         assert self._pool is not None
         try:
             if indices is not None:
-                self._pool.begin(indices)
+                self._pool.begin(indices, self._seed - self._drawn)
             reply = self._pool.receive()
         except Exception as error:
             guard.raise_if_the_scripts(error)
@@ -185,7 +186,7 @@ class _Pass:
     def _begin(self, first: list[Any]) -> None:
         assert self._pool is not None and self._forecast is not None
         try:
-            self._pool.begin(itertools.chain(first, self._forecast.upcoming()))
+            self._pool.begin(itertools.chain(first, self._forecast.upcoming()), self._seed + self._drawn)
         except Exception as error:
             guard.raise_if_the_scripts(error)
             self._drop_workers(f"the workers failed with {status.error_text(error)}", True)

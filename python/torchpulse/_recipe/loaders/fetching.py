@@ -7,8 +7,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from torchpulse._guest import main_guard, patch
@@ -17,7 +16,6 @@ from torchpulse._recipe.loaders.snapshot import Snapshot
 
 ITERABLE = "each worker would get its own copy of the IterableDataset, and could repeat samples"
 UNGUARDED = 'each worker would run the script again; put the training under `if __name__ == "__main__":`'
-_TIMEOUT_S = 120
 
 
 class Source:
@@ -61,22 +59,6 @@ class Source:
         if self.fixed_batch(index, snapshot) != first:
             return "its samples depend on state or a random generator that workers would repeat"
         return None
-
-
-class OwnLoader(DataLoader):  # type: ignore[misc]
-    """A loader of torchpulse's, whose dataset does one task in a worker for each item of `tasks`."""
-
-    def __init__(self, performer: Any, tasks: Any, workers: int, **options: Any) -> None:
-        # With a generator of its own it draws nothing from the script's random stream.
-        options |= {"collate_fn": _unchanged, "generator": torch.Generator(), "timeout": _TIMEOUT_S}
-        super().__init__(performer, batch_size=None, sampler=tasks, num_workers=workers, **options)
-
-    def check_worker_number_rationality(self) -> None:
-        """PyTorch warns of more workers than cores, but this number was measured."""
-
-
-def _unchanged(reply: Any) -> Any:
-    return reply
 
 
 def forks() -> bool:

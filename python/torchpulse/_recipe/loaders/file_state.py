@@ -1,10 +1,14 @@
-"""Notices when reading a batch changes state that lies in files. Such a batch must not be read twice, or ahead."""
+"""Notices when reading a batch changes state that lies in files. Such a batch must not be read twice, or ahead.
+
+It goes by calls and by positions, and never by a file's times, which some systems keep only coarsely.
+"""
 
 import builtins
 import contextlib
 import fcntl
 import io
 import os
+import pathlib
 import stat
 from typing import Any
 
@@ -21,8 +25,9 @@ class FileState:
 
     def __enter__(self) -> "FileState":
         self._positions = _positions()
-        for module in (builtins, io):
-            self._patches.wrap(module, "open", self._open)
+        for owner in (builtins, io, pathlib.Path):
+            self._patches.wrap(owner, "open", self._open)
+        self._patches.wrap(os, "open", self._open_descriptor)
         for name in ("remove", "unlink", "rename", "replace"):
             self._patches.wrap(os, name, self._alter)
         return self
@@ -35,11 +40,22 @@ class FileState:
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = original(file, mode, *args, **kwargs)
         if not isinstance(file, int):
-            if "r" in mode:
-                self._read.add(os.path.abspath(file))
-            if "r" not in mode or "+" in mode:
-                self._note_write(file)
+            self._note_open(file, reads="r" in mode, writes="r" not in mode or "+" in mode)
         return opened
+
+    def _open_descriptor(self, original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        descriptor = original(path, flags, *args, **kwargs)
+        access = flags & os.O_ACCMODE
+        # An empty file, such as a lock or a new temporary one, has no state to read.
+        has_content = os.fstat(descriptor).st_size > 0
+        self._note_open(path, reads=has_content and access != os.O_WRONLY, writes=access != os.O_RDONLY)
+        return descriptor
+
+    def _note_open(self, path: Any, reads: bool, writes: bool) -> None:
+        if reads:
+            self._read.add(os.path.abspath(path))
+        if writes:
+            self._note_write(path)
 
     def _alter(self, original: Any, *paths: Any, **kwargs: Any) -> None:
         original(*paths, **kwargs)

@@ -10,13 +10,14 @@ import multiprocessing
 import os
 import pickle
 import random
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from torchpulse._recipe.loaders import file_state, fingerprint, generators, kinds
+from torchpulse._recipe.loaders import file_state, fingerprint, generators, kinds, processes
 from torchpulse._recipe.loaders.snapshot import Snapshot
 
 # Their samplers keep all their state in attributes, and use the global generator only for their first index.
@@ -120,6 +121,8 @@ class _Fork:
 
 def _run_ahead(indices: Iterator[Any], sender: Any, random_state: Any) -> None:
     try:
+        processes.leave_signals_to_the_script()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # It must not move a file's position, print, or speak to other ranks.
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in set(file_state.open_descriptors()) - {nothing, sender.fileno()}:

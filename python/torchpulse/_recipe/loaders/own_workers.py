@@ -11,8 +11,9 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from torchpulse._guest import guard, patch
 from torchpulse._recipe import status
 from torchpulse._recipe.loaders import fetching, forecast, generators
-from torchpulse._recipe.loaders.fetching import OwnLoader, Source
+from torchpulse._recipe.loaders.fetching import Source
 from torchpulse._recipe.loaders.persistence import Baseline
+from torchpulse._recipe.loaders.processes import OwnLoader
 from torchpulse._recipe.loaders.snapshot import Snapshot
 
 _OPTIONS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory")

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import torch
+from torch.utils.data import get_worker_info
+
 from torchpulse._recipe import status
-from torchpulse._recipe.loaders import fingerprint, generators
-from torchpulse._recipe.loaders.fetching import OwnLoader, Source, forks
+from torchpulse._recipe.loaders import fingerprint, generators, parcel
+from torchpulse._recipe.loaders.fetching import Source, forks
+from torchpulse._recipe.loaders.processes import OwnLoader
 from torchpulse._recipe.loaders.snapshot import Snapshot
 
 # Odd, so that no two batches of a pass get the same seed, also from a generator that takes only 32 bits of it.
@@ -17,6 +21,7 @@ _AUDIT_GROWTH = 8
 class Task(NamedTuple):
     indices: Any
     seeds: list[int]  # for the snapshot's generators
+    worker_seed: int  # what get_worker_info() gives
     audit: bool
 
 
@@ -30,8 +35,13 @@ class Reply(NamedTuple):
 class _Reader:
     """A pool's half in each worker."""
 
-    def __init__(self, source: Source, snapshot: Snapshot) -> None:
+    def __init__(self, source: Source, snapshot: Snapshot, pin: bool) -> None:
         self._source = source
+        self._pin = pin
+        self._default_dtype = torch.get_default_dtype()
+        # The ids of the snapshot's objects in the script's process. A forked worker has the same ones.
+        self._script_ids = None if forks() else list(snapshot.objects)
+        self._addresses: dict[int, int] | None = None  # those, by the ids here
         self._snapshot: Snapshot | None = snapshot
         self._expected = None if forks() else _summary(snapshot)
         self._started = False
@@ -48,12 +58,15 @@ class _Reader:
     def _read(self, task: Task) -> Reply:
         if not self._started:
             self._source.enter_worker()
+            torch.set_default_dtype(self._default_dtype)
             self._started = True
+        object.__setattr__(get_worker_info(), "seed", task.worker_seed)
         if self._snapshot is None:
             snapshot = self._source.snapshot()
             if difference := _difference(self._expected or set(), _summary(snapshot)):
                 return Reply(problem=f"{difference} is not the same in a worker, which is not forked", lasting=True)
             self._snapshot = snapshot
+            self._addresses = dict(zip(snapshot.objects, self._script_ids or (), strict=False))
         known = list(self._snapshot.generators.values())
         for generator, seed in zip(known, task.seeds, strict=True):
             generators.seed(generator, seed)
@@ -64,9 +77,16 @@ class _Reader:
             return Reply(problem=f"{changed} changes as samples are read")
         if changed := self._snapshot.own.far_change():
             return Reply(problem=f"{changed} changes as samples are read", lasting=True)
+        # Before the audit, which may read into the same objects again.
+        packed = parcel.pack(batch, self._address_of, self._pin)
         if task.audit and (problem := self._source.hidden_state(task.indices, self._snapshot)):
             return Reply(problem=problem, lasting=True)
-        return Reply(batch, drawn_from)
+        return Reply(packed, drawn_from)
+
+    def _address_of(self, own_id: int) -> int | None:
+        if self._addresses is not None:
+            return self._addresses.get(own_id)
+        return own_id if self._snapshot is not None and own_id in self._snapshot.objects else None
 
 
 def _summary(snapshot: Snapshot) -> set[tuple[str, int | None]]:
@@ -98,19 +118,22 @@ class Pool:
         self._generators = list(snapshot.generators.values())
         self._tasks = _Tasks()
         options = {"prefetch_factor": prefetch_factor, "pin_memory": pin, "persistent_workers": True}
-        self._loader = OwnLoader(_Reader(source, snapshot), self._tasks, workers, **options)
+        self._loader = OwnLoader(_Reader(source, snapshot, pin), self._tasks, workers, **options)
         self._replies: Iterator[Any] | None = None
         self._audits = _Audits()
 
-    def begin(self, indices: Iterable[Any]) -> None:
+    def begin(self, indices: Iterable[Any], pass_seed: int) -> None:
         """Drops what was read ahead, and reads these batches. Their chance follows from the generators' state now."""
-        self._tasks.pending = _tasks(indices, list(map(generators.seed_from, self._generators)), self._audits)
+        seeds = list(map(generators.seed_from, self._generators))
+        self._tasks.pending = _tasks(indices, seeds, pass_seed, self._audits)
         self._replies = None
         self._replies = iter(self._loader)
 
     def receive(self) -> Reply:
         assert self._replies is not None
         reply = Reply(*next(self._replies))
+        if reply.problem is None:
+            reply = reply._replace(batch=parcel.unpack(parcel.Parcel(*reply.batch), self.snapshot.objects))
         # As if it had been drawn from here: the next pass gets other numbers, unless the script resets it.
         for position in reply.drawn_from:
             generators.advance(self._generators[position])
@@ -132,6 +155,7 @@ class _Audits:
         return True
 
 
-def _tasks(indices: Iterable[Any], seeds: list[int], audits: _Audits) -> Iterator[Task]:
+def _tasks(indices: Iterable[Any], seeds: list[int], pass_seed: int, audits: _Audits) -> Iterator[Task]:
     for number, index in enumerate(indices):
-        yield Task(index, [seed + number * _SEED_STRIDE for seed in seeds], audits.is_due())
+        offset = number * _SEED_STRIDE
+        yield Task(index, [seed + offset for seed in seeds], (pass_seed + offset) % 2**63, audits.is_due())

@@ -45,9 +45,10 @@ class Snapshot:
         self.dataset_classes: list[str] = []
         # A worker that is not forked does not get these, and makes its own as it imports the script.
         self.variables: list[tuple[str, Any]] = []
+        # All that was reached and may have state, by id and in the order of the walk.
+        self.objects = {id(value): value for value in (*left_out, *self.generators.values())}
 
         self._watches: list[Watch] = []
-        self._seen = {id(value): value for value in (*left_out, *self.generators.values())}
         # What is the script's own goes first, and each breadth first: the nearest state is checked most often.
         self._queues: dict[bool, collections.deque[tuple[str, list[Any]]]] = collections.defaultdict(collections.deque)
         self._kind_of = functools.cache(kinds.kind_of)
@@ -59,7 +60,6 @@ class Snapshot:
         for label, root in roots.items():
             self._queues[True].append((label, [root]))
         self._walk()
-        self._seen.clear()
         self.everything = Patrol(self._watches)
         self.own = Patrol([watch for watch in self._watches if watch.own])
 
@@ -73,14 +73,14 @@ class Snapshot:
         while self._queues[True] or self._queues[False] or self._follow_modules():
             own = bool(self._queues[True])
             label, objects = self._queues[own].popleft()
-            if len(self._seen) > _MOST_OBJECTS:
+            if len(self.objects) > _MOST_OBJECTS:
                 self.unseen = self.unseen or label
                 return
             stateful = {kind for kind in set(map(type, objects)) if self._kind_of(kind) is not Kind.CONSTANT}
             groups = collections.defaultdict(list)
             for value in objects if stateful else ():
-                if type(value) in stateful and id(value) not in self._seen:
-                    self._seen[id(value)] = value
+                if type(value) in stateful and id(value) not in self.objects:
+                    self.objects[id(value)] = value
                     groups[type(value)].append(value)
             for kind, group in groups.items():
                 self._visit(label, kind, group, own)
@@ -127,7 +127,7 @@ class Snapshot:
         attributes = _dictionaries(objects) if kind.__dictoffset__ else []
         if len(attributes) == 1:
             [only] = attributes
-            self._seen[id(only)] = only
+            self.objects[id(only)] = only
             self._watch_names(f"{label}.", own, only, list(only))
             self._watches.append(Watch(label, own, lambda: [len(only)]))
         elif attributes:
