@@ -85,6 +85,41 @@ def use_numpy_inside_and_outside():
     return [str(mean.dtype), model.kept.detach().numpy().shape, str(model.eval()(X).dtype)], mean.flatten().tolist()
 
 
+def use_state_that_forward_keeps():
+    class Recurrent(Net):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("hidden", torch.zeros(4, 8))
+            self.table = torch.ones(1, dtype=torch.bfloat16)
+            self.pair, self.history = (X, X), []
+
+        def forward(self, x):
+            hidden = self.first(x) + self.first(self.hidden) + self.first(self.pair[0].detach())
+            self.hidden, self.pair = hidden.detach().clone(), (hidden, hidden)
+            self.history.append(hidden.detach())
+            return self.last(hidden)
+
+    model = trained(Recurrent)
+    model(X)
+    types = [str(tensor.dtype) for tensor in (model.state_dict()["hidden"], model.table, *model.history)]
+    return types, numbers(model.eval()(X))
+
+
+def use_a_grad_scaler_of_the_scripts_own():
+    model = trained()
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("cpu", 1024)
+    scaler.scale(model(X).sum()).backward()
+    scaler.step(optimizer)
+    return [], gradients(model)
+
+
+def use_a_checkpoint_of_the_optimizer():
+    model = trained()
+    optimizer = torch.optim.Adam(model.parameters())
+    step(model, optimizer)
+    return optimizer.state_dict()["param_groups"], []
+
+
 def use_a_late_branch_that_needs_float32_and_the_usual_layout():
     class Late(nn.Conv2d):
         late = False

@@ -28,11 +28,13 @@ def test_late_uses_under_bf16(project):
 
 def test_late_uses_under_fp16(project):
     uses = ["input_gradient", "clipping_hooks", "checkpointing", "gradient_penalty", "two_backward_passes"]
-    assert late_differences(project, {"precision": "fp16"}, *uses, "quantising") == {}
+    uses += ["quantising", "a_grad_scaler_of_the_scripts_own"]
+    assert late_differences(project, {"precision": "fp16"}, *uses) == {}
 
 
 def test_late_uses_with_a_fused_optimizer(project):
-    assert late_differences(project, {"fused_optimizer": True}, "unfreezing", "a_change_of_layout") == {}
+    uses = ["unfreezing", "a_change_of_layout", "a_checkpoint_of_the_optimizer"]
+    assert late_differences(project, {"fused_optimizer": True}, *uses) == {}
 
 
 @pytest.mark.long

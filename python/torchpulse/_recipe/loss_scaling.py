@@ -34,12 +34,14 @@ class LossScaling:
         self._ruled_out = False
         self._scale = _FIRST_SCALE
         self._clean_calls = 0
+        self._script_has_scaled = False  # the loss of the next backward call
         self._leaves: dict[int, Any] | None = None  # those of the backward call that is running
         self._overflowed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # gradients
         self._withheld: list[tuple[Any, Any]] = []
         for owner, name in _WAYS_TO_HOOK:
             if hasattr(owner, name):
                 patch.permanent.around(owner, name, self._before_hook)
+        patch.permanent.around(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", self._before_scale)
         patch.permanent.around(torch.autograd, "grad", self._before_grad)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
         register_optimizer_step_pre_hook(self._before_step)
@@ -65,6 +67,10 @@ class LossScaling:
         if not _is_compiler_at_work():
             self._rule_out(_HOOKS)
 
+    def _before_scale(self, args: Any, kwargs: Any) -> None:
+        """The script's own GradScaler must see an overflow, and two scales together would always cause one."""
+        self._script_has_scaled = args[0].is_enabled()
+
     def _before_grad(self, args: Any, kwargs: Any) -> None:
         # The compiler takes gradients to trace them, and so may a function inside a scaled backward pass.
         if self._leaves is None and not _is_compiler_at_work():
@@ -78,7 +84,8 @@ class LossScaling:
             return original(tensors, grad_tensors, *args, **kwargs)
         if kwargs.get("create_graph") or (len(args) > 1 and args[1]):
             self._rule_out("the script builds a graph of gradients, which loss scaling does not cover")
-        seeds = None if self._ruled_out else self._scaled_seeds(roots, grad_tensors)
+        is_scaled, self._script_has_scaled = self._script_has_scaled, False
+        seeds = None if self._ruled_out or is_scaled else self._scaled_seeds(roots, grad_tensors)
         leaves = [] if seeds is None else self._find_leaves(roots)
         if seeds is None or self._ruled_out:
             return original(tensors, grad_tensors, *args, **kwargs)

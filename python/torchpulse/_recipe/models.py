@@ -14,6 +14,7 @@ import torch
 
 from torchpulse._guest import patch
 from torchpulse._recipe import compiling, precision, status
+from torchpulse._recipe.kept_tensors import KeptTensors
 from torchpulse._recipe.module_hooks import ModuleHooks
 from torchpulse._recipe.precision import HalfPrecision
 from torchpulse._recipe.tensors import map_tensors, tensors_in
@@ -75,6 +76,7 @@ class _Model:
         self._name = type(module).__name__
         self._plain = compiling.call if own is None else lambda _, *args, **kwargs: own(*args, **kwargs)
         self._half = half
+        self._kept = half and KeptTensors(module, half.dtype)
         # Only the inputs change layout. Convolutions follow them, and checkpoints stay as they were.
         self._channels_last = settings.get("channels_last", False)
         mode = None if own or any(hasattr(part, "_orig_mod") for part in module.modules()) else settings.get("compile")
@@ -100,6 +102,7 @@ class _Model:
         _calls.depth += 1
         try:
             if not self._is_tunable(module):
+                self._leave_half(module)
                 return self._plain(module, *args, **kwargs)
             try:
                 return self._run_tuned(module, args, kwargs)
@@ -107,6 +110,7 @@ class _Model:
                 if not self._may_be_ours(error):
                     raise
                 refusal = status.error_text(error)
+            self._leave_half(module)
             # An error of the script's own comes again, and from its own code.
             output = self._plain(module, *args, **kwargs)
             self._refused.add(_purpose(module))
@@ -114,6 +118,10 @@ class _Model:
             return output
         finally:
             _calls.depth -= 1
+
+    def _leave_half(self, module: Any) -> None:
+        if self._kept:
+            self._kept.before_plain_call(module)
 
     def _is_tunable(self, module: Any) -> bool:
         purpose = _purpose(module)
@@ -143,10 +151,17 @@ class _Model:
         autocast = None
         if self._half and (parameter := next(module.parameters(), None)) is not None:
             autocast = self._half.autocast(self._name, parameter, tensors_in((args, kwargs)))
+            if autocast is None:
+                self._leave_half(module)
         if self._channels_last:
             args, kwargs = map_tensors(_to_channels_last, (args, kwargs))
-        with autocast or contextlib.nullcontext():
-            output = self._run(module, args, kwargs)
+        try:
+            with autocast or contextlib.nullcontext():
+                output = self._run(module, args, kwargs)
+        finally:
+            # Under the script's own autocast, 16 bits are what it would have got.
+            if self._kept and autocast and describe.autocast_dtype(torch, autocast.device) is None:
+                self._kept.after_lowered_call(module)
         if autocast:
             status.used("precision")
         if not (autocast or self._channels_last or self._replays):

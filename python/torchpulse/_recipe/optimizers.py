@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import _global_optimizer_pre_hooks, register_optimizer_step_pre_hook
 
-from torchpulse._guest import active
+from torchpulse._guest import active, patch
 from torchpulse._recipe import status
 
 SETTINGS = {"fused_optimizer": "no optimizer took a step"}
@@ -94,6 +94,17 @@ class _Group:
         self._settled = _signature(optimizer, group)
         status.used("fused_optimizer")
 
+    def hide_in(self, saved: dict[str, Any], position: int) -> None:
+        """Loading a checkpoint restores its options, also in a run that has no recipe to check them."""
+        group = saved["param_groups"][position]
+        if not group.get("fused"):
+            return
+        group.update(self._own)
+        for key in group["params"]:
+            state = saved["state"].get(key, {})
+            if isinstance(state.get("step"), torch.Tensor) and not group.get("capturable"):
+                saved["state"][key] = state | {"step": state["step"].cpu()}
+
     @staticmethod
     def _switch(optimizer: Any, group: dict[str, Any], options: dict[str, Any]) -> None:
         group.update(options)
@@ -124,5 +135,13 @@ def configure(settings: dict[str, Any]) -> None:
                     known[position] = _Group(group | {"fused": None} if group.get("fused") else group)
                 known[position].prepare_step(optimizer, group)
 
+    def state_dict(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = original(optimizer, *args, **kwargs)
+        for position, group in groups.get(optimizer, {}).items():
+            if position < len(saved.get("param_groups", ())):
+                group.hide_in(saved, position)
+        return saved
+
+    patch.permanent.wrap(torch.optim.Optimizer, "state_dict", state_dict)
     # Ahead of the probe's hook, so that the run describes the optimizer as it really steps.
     _global_optimizer_pre_hooks.move_to_end(register_optimizer_step_pre_hook(before_step).id, last=False)
