@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <csignal>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -79,6 +80,15 @@ bool has_gpu_server() {
 // As in _sandbox/overlay.py. Any other file in /dev/shm may be memory that a server outside the trial shares.
 bool is_named_as_data(const fs::path& file) {
   return file.has_extension() && !file.filename().string().starts_with("sem.");
+}
+
+// A mount cannot be unlinked, and libraries such as OpenMP unlink what a dead process left, and try until it is gone.
+bool is_small_and_unused(const fs::path& path) {
+  std::error_code error;
+  if (fs::file_size(path, error) > kMiB || error) return false;
+  // The kernel gives a lease only on a file that nobody else has open or mapped. SIGURG, unlike SIGIO, ends nobody.
+  const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK));
+  return file && fcntl(file.get(), F_SETSIG, SIGURG) == 0 && fcntl(file.get(), F_SETLEASE, F_WRLCK) == 0;
 }
 
 bool on_read_only_mount(const fs::path& path) {
@@ -168,7 +178,7 @@ class View {
         if (entry != folder_.root) show_read_only(entry);
       } else if (has_copies && is_named_as_data(entry)) {
         fs::create_symlink(copies / entry.filename(), inside(entry), ignored);
-      } else {
+      } else if (!is_small_and_unused(entry) || !fs::copy_file(entry, inside(entry), ignored)) {
         const Fd mount_point(open(inside(entry).c_str(), O_WRONLY | O_CREAT, 0600));
         share(entry);
       }

@@ -140,6 +140,18 @@ def test_data_in_shared_memory_is_protected_and_memory_stays_shared(work, level)
         assert list(Path("/dev/shm").glob(Path(memory.name).name + "-*")) == []
 
 
+@pytest.mark.parametrize("level", MOUNTS if os.access("/dev/shm", os.W_OK) else [])
+def test_memory_that_a_dead_process_left_can_be_replaced(work, level):
+    handle, path = tempfile.mkstemp(dir="/dev/shm")
+    try:
+        os.write(handle, b"stale\n")
+        os.close(handle)
+        assert in_trial(level, work, "sh", "-c", f"cat {path} && rm {path} && echo new > {path}") == ["stale"]
+        assert Path(path).read_text() == "stale\n"
+    finally:
+        os.remove(path)
+
+
 @pytest.mark.parametrize("level", KERNEL_LEVELS)
 def test_folder_that_only_has_the_place_of_a_cache_is_protected(work, tmp_path, level):
     home, scratch = Project(tmp_path / "home"), Project(tmp_path / "scratch")

@@ -30,7 +30,8 @@ Options = dict[str, str]
 
 def _parse(command: str, words: tuple[str, ...]) -> tuple[Options, list[str]]:
     """The options by their letters, and the paths. One that we do not know is taken to have no value."""
-    options, paths = {}, []
+    options: Options = {}
+    paths: list[str] = []
     rest = iter(words)
     for word in rest:
         if word == "--":
