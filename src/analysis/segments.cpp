@@ -168,7 +168,7 @@ std::string step_words(const Segment& segment) {
     case StepSource::backward:
       return model.empty() ? "one backward pass" : "one backward pass through " + models;
     case StepSource::optimizer:
-      return model.empty() ? "one update by the optimizer" : "one update, which runs " + models;
+      return model.empty() ? "one optimizer step" : "one optimizer step of " + models;
     case StepSource::explicit_call:
       return "the time from one torchpulse.step() to the next";
     case StepSource::none:

@@ -200,10 +200,11 @@ void Segmenter::close(uint64_t end) {
   while (move_on(end, Absence::final)) refine(end);
   const auto last_own = log_.last_of(source(), {segments_.back().first_mark, end}, 1);
   const MarkRange tail{last_own.empty() ? std::min(segments_.back().tail, end) : last_own.front() + 1, end};
-  if (const auto first = weaker_counts_.first_unusual(log_, tail); first && !is_full()) {
-    split_off({*first, end});
-    close(end);
-  }
+  const uint64_t unusual = weaker_counts_.first_unusual(log_, tail).value_or(end);
+  const uint64_t stranger = first_stranger(log_, {segments_.back().first_mark, tail.first}, tail).value_or(end);
+  if (std::min(unusual, stranger) == end || is_full()) return;
+  split_off({std::min(unusual, stranger), end});
+  close(end);
 }
 
 void Segmenter::split_off(MarkRange tail) {

@@ -52,7 +52,7 @@ struct Traced {
 };
 
 // CUPTI hands buffers over on a thread of its own, so the records have a lock.
-struct Trace {
+struct Tracer {
   Cupti cupti{};
   void* subscriber = nullptr;
   std::atomic<bool> attached{false};
@@ -61,7 +61,7 @@ struct Trace {
   std::mutex lock;
   std::vector<Traced> records;
 };
-Trace& trace = *new Trace;
+Tracer& trace = *new Tracer;
 
 std::string loaded_cupti_path() {
   std::string path;

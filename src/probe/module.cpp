@@ -26,6 +26,7 @@ PyObject* py_configure(PyObject*, PyObject* table) {
                                                 {"float32", &to.float32},
                                                 {"is_grad_enabled", &to.is_grad_enabled},
                                                 {"set_eval_frame", &to.set_eval_frame},
+                                                {"is_mode_enabled", &to.is_mode_enabled},
                                                 {"disable_modes", &to.disable_modes},
                                                 {"wake", &to.wake},
                                                 {"begin_look", &to.begin_look},

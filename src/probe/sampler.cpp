@@ -13,7 +13,7 @@
 namespace torchpulse::probe {
 namespace {
 
-struct Sampler {
+struct StackSampler {
   int64_t stall_ns = 0, first_step_ns = 0;
   pthread_t thread{};
   std::string listing;  // where Linux lists the thread
@@ -22,11 +22,11 @@ struct Sampler {
   bool stopping = false;
 };
 
-Sampler* running_sampler = nullptr;
+StackSampler* running_sampler = nullptr;
 
 // Irregular, so that it cannot lock onto the loop's own period; sparser once a run is long enough for that to do.
 // False if the thread must end.
-bool pause_irregularly(Sampler& sampler, uint64_t& random) {
+bool pause_irregularly(StackSampler& sampler, uint64_t& random) {
   random = random * 6364136223846793005 + 1442695040888963407;
   const int64_t mean = now_ns() - sampler.first_step_ns < 10 * kSecond ? 50 * kMillisecond : 250 * kMillisecond;
   const std::chrono::nanoseconds pause(mean / 2 + static_cast<int64_t>(random >> 33) % mean);
@@ -57,7 +57,7 @@ std::string own_listing() {
 
 void* run_sampler(void* argument) {
   constexpr int64_t kStepsToStall = 20;
-  Sampler& sampler = *static_cast<Sampler*>(argument);
+  StackSampler& sampler = *static_cast<StackSampler*>(argument);
   sampler.listing = own_listing();
   int64_t reported_event_ns = 0, resumed_ns = 0;
   auto random = static_cast<uint64_t>(now_ns());
@@ -88,7 +88,7 @@ void await_unlisting(const std::string& listing) {
 void start_sampler() {
   state.now.sampler_paused = false;
   if (running_sampler || state.mode != Mode::on || state.now.stall_ns == 0) return;
-  auto sampler = std::make_unique<Sampler>();
+  auto sampler = std::make_unique<StackSampler>();
   sampler->stall_ns = state.now.stall_ns;
   sampler->first_step_ns = state.now.first_step_ns;
   // A script that blocks a signal, to wait for it, must not be killed by it through a thread that it does not know.
@@ -101,7 +101,7 @@ void start_sampler() {
 }
 
 bool stop_sampler() {
-  const std::unique_ptr<Sampler> sampler(std::exchange(running_sampler, nullptr));
+  const std::unique_ptr<StackSampler> sampler(std::exchange(running_sampler, nullptr));
   if (!sampler) return false;
   {
     const std::lock_guard guard(sampler->lock);

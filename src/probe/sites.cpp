@@ -46,7 +46,7 @@ uint32_t define_line(const Ref& frame, const Ref& code) {
 // Keyed by instruction, since finding a line number takes time in proportion to the function's length.
 uint32_t site_at(const Ref& frame) {
   const Ref code = code_of(frame);
-  const SiteKey key{code.get(), integer_or(attribute(frame.get(), TORCHPULSE_NAME("f_lasti")).get(), 0)};
+  const Instruction key{code.get(), integer_or(attribute(frame.get(), TORCHPULSE_NAME("f_lasti")).get(), 0)};
   auto& sites = state.now.sites;
   if (const auto known = sites.find(key); known != sites.end()) return known->second;
   const uint32_t site = define_line(frame, code);

@@ -27,19 +27,19 @@ enum class Mode : uint8_t {
 
 // What the Python side lends the hooks; _recorder/lifecycle.py defines them.
 struct Callbacks {
-  Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame, disable_modes;
+  Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame, is_mode_enabled, disable_modes;
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;
   Ref keep_loss, tick, after_wait, begin_look, end_look;
 };
 
-struct SiteKey {
+struct Instruction {
   PyObject* code;
   int64_t instruction;
-  bool operator==(const SiteKey&) const = default;
+  bool operator==(const Instruction&) const = default;
 };
 
-struct SiteKeyHash {
-  size_t operator()(const SiteKey& key) const { return reinterpret_cast<size_t>(key.code) + 31 * key.instruction; }
+struct InstructionHash {
+  size_t operator()(const Instruction& key) const { return reinterpret_cast<size_t>(key.code) + 31 * key.instruction; }
 };
 
 struct UsualSite {
@@ -85,7 +85,7 @@ struct Recording {
   int inner_calls_to_see = 0;  // of a model that is being described
 
   std::unordered_map<PyObject*, FileKind> file_kinds;  // by code object, to which it holds a reference
-  std::unordered_map<SiteKey, uint32_t, SiteKeyHash> sites;
+  std::unordered_map<Instruction, uint32_t, InstructionHash> sites;
   std::unordered_map<std::string, uint32_t> lines, names;
   std::unordered_map<uint64_t, uint32_t> shapes;
 };

@@ -8,12 +8,13 @@ namespace torchpulse::probe {
 // A TorchFunctionMode is the script's code, and sees every call on a tensor. While one of these lives, none does.
 class HiddenFromModes {
  public:
-  // PyTorch's context manager that switches modes off. It is set once the script has entered a mode, so that other
-  // scripts do not pay for it.
+  // PyTorch's check for an active mode, and its context manager that switches modes off. They are set once the script
+  // has entered a mode, so that other scripts do not pay for the check.
+  static inline PyObject* is_mode_enabled = nullptr;
   static inline PyObject* guard_type = nullptr;
 
   HiddenFromModes() {
-    if (!guard_type) return;
+    if (!guard_type || quietly(PyObject_CallNoArgs(is_mode_enabled)).get() != Py_True) return;
     guard_ = quietly(PyObject_CallNoArgs(guard_type));
     if (guard_) call_method(guard_.get(), TORCHPULSE_NAME("__enter__"));
   }

@@ -110,8 +110,11 @@ PyObject* on_new_tensor(const Invocation& call) {
 }
 
 PyObject* on_enter_mode(const Invocation& call) {
-  if (!HiddenFromModes::guard_type)
-    HiddenFromModes::guard_type = Ref::borrow(state.callbacks.disable_modes.get()).release();
+  const Callbacks& lent = state.callbacks;
+  if (!HiddenFromModes::guard_type && lent.is_mode_enabled) {
+    HiddenFromModes::is_mode_enabled = Ref::borrow(lent.is_mode_enabled.get()).release();
+    HiddenFromModes::guard_type = Ref::borrow(lent.disable_modes.get()).release();
+  }
   return call.proceed();
 }
 

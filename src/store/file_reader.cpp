@@ -37,9 +37,9 @@ void check_segments(Rank& rank) {
   }
 }
 
-class ProcessReader {
+class RankReader {
  public:
-  ProcessReader(Database& database, int64_t file_bytes)
+  RankReader(Database& database, int64_t file_bytes)
       : file_bytes_(file_bytes),
         documents_(database.prepare("SELECT key, json FROM documents WHERE process = ? AND kind = ? ORDER BY key")),
         chunks_(database.prepare("SELECT name, first_row, row_count, checksum, data FROM chunks "
@@ -171,7 +171,7 @@ Run read_database(const fs::path& file, const LoadOptions* options) {
     run.info = from_document<RunInfo>(info.bytes(0));
     notice_dead_recorder(run.info, file, status.st_mtime);
     if (!options) return run;
-    ProcessReader reader(database, status.st_size);
+    RankReader reader(database, status.st_size);
     Statement processes =
         database.prepare("SELECT process, json FROM documents WHERE kind = 'process' ORDER BY process");
     while (processes.next()) {

@@ -24,7 +24,7 @@ def test_the_script_sees_the_same(scripts, name):
     assert recorded == plain
     report = scripts.report(name)
     assert report["steps"]["count"] >= 6 and report["setup"]["models"] and report["missing"] == []
-    assert [segment["kind"] for segment in report["segments"]] == ["training"]
+    assert {segment["kind"] for segment in report["segments"]} == {"training"}
 
 
 def test_a_length_that_only_the_script_knows_is_counted(scripts):

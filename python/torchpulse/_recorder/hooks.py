@@ -68,6 +68,7 @@ def install(
             "parameter_type": torch.nn.Parameter,
             "float32": torch.float32,
             "is_grad_enabled": torch.is_grad_enabled,
+            "is_mode_enabled": getattr(torch._C, "_is_torch_function_mode_enabled", None),
             "disable_modes": torch._C.DisableTorchFunction,
             "set_eval_frame": getattr(dynamo, "set_eval_frame", None),
         }

@@ -196,8 +196,8 @@ std::string run_page(const Run& whole, const Report& report) {
   const Run& run = report.shown(whole);
   const Rank& rank = run.main();
   return page(run.info.name, "Run report",
-              run_hero(run, report) + run_tiles(run, report.summary) + segments_section(report) +
-                  findings_section(report) + phases_section(rank, report.summary) + charts_section(run, report) +
+              run_hero(run, report) + run_tiles(run, report.summary) + findings_section(report) +
+                  segments_section(report) + phases_section(rank, report.summary) + charts_section(run, report) +
                   ranks_section(run, report) + cost_sections(rank) + setup_section(run));
 }
 

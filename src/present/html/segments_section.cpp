@@ -6,7 +6,7 @@
 namespace torchpulse::html {
 
 Html segments_section(const Report& report) {
-  constexpr size_t kMostListed = 24;
+  constexpr size_t kMostListed = 12;
   if (report.segments.size() < 2) return {};
   Table table({{"Segment"},
                {"Kind", "words optional"},

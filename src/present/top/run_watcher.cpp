@@ -18,36 +18,36 @@ namespace torchpulse::top {
 namespace {
 
 // How much of a run one kind of look loads, and how long it rests afterwards.
-struct Look {
+struct Refresh {
   int64_t span_ns, fewest_steps, most_steps;
   int64_t shortest_rest_ns, longest_rest_ns;
   int64_t rest_factor;  // on its cost
 };
-constexpr Look kFigures{5 * kSecond, 10, 500, 0, 5 * kSecond, 800};
-constexpr Look kFindings{600 * kSecond, 30, 10'000, 3 * kSecond, 30 * kSecond, 2000};
+constexpr Refresh kFigures{5 * kSecond, 10, 500, 0, 5 * kSecond, 800};
+constexpr Refresh kFindings{600 * kSecond, 30, 10'000, 3 * kSecond, 30 * kSecond, 2000};
 
 constexpr int kLockPatienceMs = 300;  // a recorder may be suspended in the middle of a write
 constexpr size_t kMaxWatchedRuns = 64;
 constexpr int kMaxIdColumns = 64;
 constexpr size_t kTrendPoints = 12;
 
-Run load_end(const RunNow& run, const Look& look) {
+Run load_end(const RunNow& run, const Refresh& refresh) {
   const auto ranks = std::max<int64_t>(std::ssize(run.ranks), 1);
-  double steps = static_cast<double>(std::max(look.most_steps / ranks, look.fewest_steps));
+  double steps = static_cast<double>(std::max(refresh.most_steps / ranks, refresh.fewest_steps));
   if (!run.ranks.empty() && run.ranks[0].step_ms > 0) {
-    const double in_span = static_cast<double>(look.span_ns) / kMillisecond / *run.ranks[0].step_ms;
-    steps = std::clamp(in_span, static_cast<double>(look.fewest_steps), steps);
+    const double in_span = static_cast<double>(refresh.span_ns) / kMillisecond / *run.ranks[0].step_ms;
+    steps = std::clamp(in_span, static_cast<double>(refresh.fewest_steps), steps);
   }
   return load_run(run.folder, {.last_steps = std::llround(steps), .patience_ms = kLockPatienceMs});
 }
 
 // Does the work, and returns when it is due again.
 template <typename Work>
-int64_t paced(const Look& look, int64_t time_ns, const Work& work) {
+int64_t paced(const Refresh& refresh, int64_t time_ns, const Work& work) {
   const int64_t start_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
   work();
   const int64_t cost_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
-  return time_ns + std::clamp(cost_ns * look.rest_factor, look.shortest_rest_ns, look.longest_rest_ns);
+  return time_ns + std::clamp(cost_ns * refresh.rest_factor, refresh.shortest_rest_ns, refresh.longest_rest_ns);
 }
 
 // A job that was suspended with Ctrl-Z takes its recorder with it, and only the file's age shows that.

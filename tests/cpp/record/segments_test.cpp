@@ -88,7 +88,8 @@ TEST(Segments, AnotherModelBetweenTwoTrainingLoopsIsOne) {
   train_steps(script, 30, 1);
   infer(script, 50, 7);
   train_steps(script, 30, 2);
-  EXPECT_THAT(shape_of(script.ended_run()), ElementsAre("30 optimizer", "50 forward", "30 optimizer"));
+  infer(script, 50, 7);
+  EXPECT_THAT(shape_of(script.ended_run()), ElementsAre("30 optimizer", "50 forward", "30 optimizer", "50 forward"));
 }
 
 TEST(Segments, ALateOptimizerErasesNothing) {
