@@ -68,6 +68,7 @@ void analyze_segments(const Run& run, Report& report) {
     const std::vector<Summary> summaries = summarize_ranks(judged);
     if (index == main) report.main_segment = report.segments.size();
     report.segments.push_back({loaded.segment, loaded.trains, summaries.front()});
+    if (auto ops = ops_profile(judged.main())) report.ops = std::move(ops);
     findings.add(index, diagnose(judged, summaries, RuleScope::segment));
   }
   report.findings = findings.take();
@@ -91,6 +92,7 @@ Report analyze(const Run& run) {
     for (const LoadedSegment& loaded : segments_of(run.main()))
       report.segments.push_back({loaded.segment, loaded.trains, report.ranks.front()});
     report.findings = diagnose(shown, report.ranks);
+    report.ops = ops_profile(run.main());
   }
   for (size_t i = 0; i < run.ranks.size(); ++i) add_whole_run(run.ranks[i], report.ranks[i]);
   if (!report.ranks.empty()) report.summary = report.ranks.front();

@@ -49,8 +49,7 @@ int report_verb(Arguments& arguments) {
   if (!html.empty()) write_report_page(html, run_page(run, report));
   if (json) {
     Json document = report_json(run, report);
-    const auto ops = ops_profile(report.shown(run).main());
-    document["ops"] = ops ? ops_json(*ops) : Json();
+    document["ops"] = report.ops ? ops_json(*report.ops) : Json();
     fmt::print("{}\n", dump_json(document));
   } else if (html.empty()) {
     fmt::print("{}", report_text(run, report, Terminal::of(STDOUT_FILENO)));

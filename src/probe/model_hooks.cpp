@@ -82,12 +82,13 @@ bool works_for_training_thread(PyObject* module) {
 }
 
 PyObject* run_on_other_thread(const Invocation& call) {
-  if (!works_for_training_thread(call.argument(0))) {
-    const KnownModule* module = described_module(call.argument(0), gradients_enabled());
-    if (!module) return nullptr;
-    if (module->is_model) emit({.type = Type::other_thread_call});
-  }
-  return run_ignoring_modules(call);
+  if (works_for_training_thread(call.argument(0))) return run_ignoring_modules(call);
+  const KnownModule* module = described_module(call.argument(0), gradients_enabled());
+  if (!module) return nullptr;
+  const bool is_model = module->is_model;
+  PyObject* result = run_ignoring_modules(call);
+  if (result && is_model) emit({.type = Type::other_thread_call});
+  return result;
 }
 
 }  // namespace

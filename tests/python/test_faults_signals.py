@@ -158,10 +158,11 @@ def test_ctrl_z_and_fg_in_a_shell(project):
 
 def test_the_sampler_takes_no_signal_that_the_script_waits_for(project):
     script = """
-        import _thread, time
+        import time
         from torchpulse import _probe
         assert connect()
-        _thread.start_new_thread(_probe.run_sampler, (_probe.generation(), 10**10))
+        _probe.enable_sampler(10**10)
+        steps(2)
         time.sleep(0.3)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         os.kill(os.getpid(), signal.SIGTERM)

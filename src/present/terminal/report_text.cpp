@@ -39,7 +39,7 @@ class ReportPage {
       text_ += '\n';
       memory();
     }
-    if (const auto ops = ops_profile(run_.main())) text_ += '\n' + ops_text(*ops, terminal_);
+    if (report_.ops) text_ += '\n' + ops_text(*report_.ops, terminal_);
     findings();
     for (const SettingStatus& status : recipe_status(run_.info, run_.main())) {
       if (status.fell_short()) paragraph("  Note: ", status.sentence());
