@@ -1,6 +1,7 @@
 """What each setting does to a script. A recipe lasts for its process, so every case runs in a fork of this one."""
 
 import copy
+import functools
 import io
 import json
 import multiprocessing.connection
@@ -248,6 +249,48 @@ def case_the_seed_of_an_added_worker_does_not_repeat():
     torchpulse.apply({"num_workers": 2, "persistent_workers": True})
     loader = DataLoader(Calls(read), 2)
     assert len(set(torch.cat([*loader, *loader]).tolist())) == 48 and loader.num_workers == 2
+
+
+def case_passes_that_are_seeded_alike_are_alike():
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    loader, passes = DataLoader(Calls(lambda *_: torch.rand(())), 2), []
+    for _ in range(2):
+        torch.manual_seed(5)
+        passes.append(torch.cat([*loader, torch.rand(1)]).tolist())
+    assert passes[0] == passes[1] and len(set(passes[0])) == 25 and loader.num_workers == 2
+
+
+def case_random_numbers_in_a_cache_stay_as_they_were_drawn():
+    torchpulse.apply({"num_workers": 2})
+    noise = functools.cache(lambda _: random.random())
+    loader = DataLoader(Calls(lambda _, index: noise(index)), 2)
+    assert torch.equal(torch.cat(list(loader)), torch.cat(list(loader)))
+
+
+def case_a_collator_may_be_a_method_of_the_model():
+    class Task(nn.Linear):
+        shift = 0
+
+        def shifted(self, sample):
+            return sample + self.shift
+
+        def collate(self, samples):
+            return [self.shifted(sample) for sample in samples], os.getpid()
+
+        def label(self, samples):
+            return self(torch.zeros(1)).item()
+
+    torchpulse.apply({"num_workers": 2})
+    model, seen = Task(1, 1), []
+    for samples, pid in DataLoader(range(24), 2, collate_fn=model.collate):
+        nn.init.normal_(model.weight)
+        seen += samples
+        model.shift = 100 * (len(seen) >= 12)
+        assert pid != os.getpid() or len(seen) == 14
+    assert seen == [*range(12), *range(112, 124)]
+    for label in DataLoader(range(24), 2, collate_fn=model.label):
+        assert label == model.bias.item()
+        nn.init.normal_(model.bias)
 
 
 def case_signals_to_the_job_are_the_scripts_alone():

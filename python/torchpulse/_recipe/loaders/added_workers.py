@@ -17,7 +17,7 @@ from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
 from torchpulse._guest import guard
 from torchpulse._recipe import status
-from torchpulse._recipe.loaders import fetching, fingerprint, forecast
+from torchpulse._recipe.loaders import fetching, fingerprint, forecast, generators
 from torchpulse._recipe.loaders.fetching import Source
 from torchpulse._recipe.loaders.file_state import FileState
 from torchpulse._recipe.loaders.persistence import Baseline
@@ -183,10 +183,14 @@ class _Pass:
             self._workers.forgive()
         return reply
 
-    def _begin(self, first: list[Any]) -> None:
+    def _read_ahead(self, first: list[Any]) -> None:
+        """Without a `first` batch, the workers go on from the one that they have read."""
         assert self._pool is not None and self._forecast is not None
         try:
-            self._pool.begin(itertools.chain(first, self._forecast.upcoming()), self._seed + self._drawn)
+            if first:
+                self._pool.begin(itertools.chain(first, self._forecast.upcoming()), self._seed - self._drawn)
+            else:
+                self._pool.go_on(self._forecast.upcoming())
         except Exception as error:
             guard.raise_if_the_scripts(error)
             self._drop_workers(f"the workers failed with {status.error_text(error)}", True)
@@ -200,26 +204,36 @@ class _Pass:
         workers.kept = kept
         workers.reader = weakref.ref(self)
         self._pool = kept[0]
-        self._begin([index])
+        self._read_ahead([index])
 
     def _hand_over(self, index: Any) -> Any:
         """Reads a batch here, which lets the dataset set itself up. Workers take over once that changes nothing."""
         snapshot = self._source.snapshot()
+        known = list(snapshot.generators.values())
+        before = list(map(generators.state, known))
         with FileState() as files:
             batch = self._source.fetch(index)
         if snapshot.hazard or fingerprint.of(index) is None:
             self._workers.give_up(snapshot.hazard or "the sampler's indices cannot be sent to a worker")
             return batch
         changed = snapshot.own.any_change() or files.changed
-        if changed is None and snapshot.everything.any_change():
+        cache = None if changed else snapshot.everything.any_change()
+        if cache:
             snapshot = self._source.snapshot()
         if changed or snapshot.hazard:
             self._workers.disturb(snapshot.hazard or f"{changed} changes as samples are read")
             return batch
-        reply = self._start_workers(index, snapshot)
-        return batch if reply.problem else reply.batch
+        after = list(map(generators.state, known))
+        # New workers must draw what kept ones would, so that a pass which the script seeds alike is alike.
+        generators.restore_all(known, before)
+        reply = self._start_workers(index, snapshot, cache if after != before else None)
+        if reply.problem is None:
+            return reply.batch
+        generators.restore_all(known, after)
+        return batch
 
-    def _start_workers(self, index: Any, snapshot: Snapshot) -> Reply:
+    def _start_workers(self, index: Any, snapshot: Snapshot, cache: str | None) -> Reply:
+        """`cache` is what a library has changed as this batch was read here, if that also drew random numbers."""
         settings = self._workers.settings
         self._served = 0
         self._pool = Pool(
@@ -227,8 +241,12 @@ class _Pass:
         )
         # By itself: nothing is read ahead until a worker has shown that reading a batch again does no harm.
         reply = self._ask([index])
+        if reply.problem is None and cache and not reply.drawn_from:
+            reason = f"{cache} keeps random numbers, which each worker would draw anew"
+            self._drop_workers(reason, True)
+            return Reply(problem=reason)
         if reply.problem is None:
-            self._begin([])
+            self._read_ahead([])
         if self._pool is None:
             return reply
         status.used("num_workers", "prefetch_factor")

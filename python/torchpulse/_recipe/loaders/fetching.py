@@ -31,9 +31,9 @@ class Source:
 
     def snapshot(self, **more_roots: Any) -> Snapshot:
         environment = vars(os.environ).get("_data")
-        return Snapshot(
-            {"dataset": self.dataset, "collate_fn": self.collate_fn, "os.environ": environment} | more_roots
-        )
+        roots = {"dataset": self.dataset, "collate_fn": self.collate_fn, "os.environ": environment}
+        # A worker that is not forked is sent all of a method's object.
+        return Snapshot(roots | more_roots, whole_objects=not forks())
 
     def enter_worker(self) -> None:
         """The script's code finds its own dataset in get_worker_info(), and not ours."""

@@ -53,6 +53,11 @@ def restore(generator: Any, saved: Any) -> None:
         generator.state = pickle.loads(saved)
 
 
+def restore_all(generators: Sequence[Any], saved: Sequence[Any]) -> None:
+    for generator, state_before in zip(generators, saved, strict=True):
+        restore(generator, state_before)
+
+
 def seed(generator: Any, number: int) -> None:
     number %= _SEED_RANGE
     if isinstance(generator, torch.Generator):
@@ -86,5 +91,4 @@ def preserved(generators: Sequence[Any]) -> Iterator[None]:
     try:
         yield
     finally:
-        for generator, before in zip(generators, saved, strict=True):
-            restore(generator, before)
+        restore_all(generators, saved)

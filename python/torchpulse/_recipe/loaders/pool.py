@@ -1,5 +1,6 @@
 """Worker processes that read batches from one snapshot of a dataset, and vouch for each."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from torchpulse._recipe.loaders.snapshot import Snapshot
 _SEED_STRIDE = 0x9E3779B97F4A7C15
 # The search for hidden state is repeated ever more rarely.
 _AUDIT_GROWTH = 8
+
+_Seeds = tuple[list[int], int]  # those of one Task
 
 
 class Task(NamedTuple):
@@ -121,11 +124,17 @@ class Pool:
         self._loader = OwnLoader(_Reader(source, snapshot, pin), self._tasks, workers, **options)
         self._replies: Iterator[Any] | None = None
         self._audits = _Audits()
+        self._seeds: Iterator[_Seeds] = iter(())
 
     def begin(self, indices: Iterable[Any], pass_seed: int) -> None:
         """Drops what was read ahead, and reads these batches. Their chance follows from the generators' state now."""
-        seeds = list(map(generators.seed_from, self._generators))
-        self._tasks.pending = _tasks(indices, seeds, pass_seed, self._audits)
+        self._seeds = _seeds(list(map(generators.seed_from, self._generators)), pass_seed)
+        self.go_on(indices)
+
+    def go_on(self, indices: Iterable[Any]) -> None:
+        """Reads these batches as if they had followed those that it began with."""
+        pairs = zip(indices, self._seeds, strict=False)
+        self._tasks.pending = _tasks(pairs, self._audits)
         self._replies = None
         self._replies = iter(self._loader)
 
@@ -155,7 +164,11 @@ class _Audits:
         return True
 
 
-def _tasks(indices: Iterable[Any], seeds: list[int], pass_seed: int, audits: _Audits) -> Iterator[Task]:
-    for number, index in enumerate(indices):
-        offset = number * _SEED_STRIDE
-        yield Task(index, [seed + offset for seed in seeds], (pass_seed + offset) % 2**63, audits.is_due())
+def _seeds(seeds: list[int], pass_seed: int) -> Iterator[_Seeds]:
+    for offset in itertools.count(0, _SEED_STRIDE):
+        yield [seed + offset for seed in seeds], (pass_seed + offset) % 2**63
+
+
+def _tasks(pairs: Iterable[tuple[Any, _Seeds]], audits: _Audits) -> Iterator[Task]:
+    for index, seeds in pairs:
+        yield Task(index, *seeds, audits.is_due())

@@ -11,13 +11,14 @@ import gc
 import mmap
 import sys
 import time
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 from torch.utils.data import Dataset
 
-from torchpulse._recipe.loaders import fingerprint, generators, kinds
+from torchpulse._recipe.loaders import fingerprint, generators, kinds, methods
 from torchpulse._recipe.loaders.kinds import Kind
 from torchpulse._recipe.loaders.watches import Patrol, Watch
 
@@ -37,7 +38,8 @@ _MISSING = object()
 
 
 class Snapshot:
-    def __init__(self, roots: dict[str, Any], left_out: Iterable[Any] = ()) -> None:
+    def __init__(self, roots: dict[str, Any], left_out: Iterable[Any] = (), whole_objects: bool = True) -> None:
+        """Without `whole_objects`, a bound method leads only to the attributes that its code can reach."""
         self.generators = generators.global_ones()  # by label
         self.hazard: str | None = None  # why no worker can have a copy of it
         self.unseen: str | None = None  # the label of something whose changes may go unnoticed
@@ -53,6 +55,7 @@ class Snapshot:
         self._queues: dict[bool, collections.deque[tuple[str, list[Any]]]] = collections.defaultdict(collections.deque)
         self._kind_of = functools.cache(kinds.kind_of)
         self._is_own = functools.cache(kinds.is_own)
+        self._whole_objects = whole_objects
         self._array_bytes = 0
         self._words: set[str] = set()
         self._modules: list[Any] = []
@@ -87,6 +90,8 @@ class Snapshot:
 
     def _visit(self, label: str, kind: type, group: list[Any], own: bool) -> None:
         found = self._kind_of(kind)
+        if kind is types.MethodType and not self._whole_objects:
+            group = [method for method in group if not self._visit_reach(label, method)]
         if found in (Kind.OBJECT, Kind.NATIVE):
             if own and issubclass(kind, Iterator):
                 self._refuse(f"{label} has a position that workers would share or repeat")
@@ -104,6 +109,22 @@ class Snapshot:
             visit = getattr(self, f"_visit_{found.name.lower()}")
             for value in group:
                 visit(label, value, own)
+
+    def _visit_reach(self, label: str, method: types.MethodType) -> bool:
+        """False if the method may reach all of its object."""
+        reach = methods.reach(method)
+        if reach is None:
+            return False
+        owner = method.__self__
+        labels = [f"{type(owner).__name__}.{name}" for name in reach.attributes]
+        try:
+            watch = Watch(label, True, lambda: [getattr(owner, name, None) for name in reach.attributes], names=labels)
+        except Exception:
+            return False
+        self._watches.append(watch)
+        self._queues[True].append((label, reach.functions))
+        self._queues[True].extend((name, [value]) for name, value in zip(labels, watch.items, strict=True))
+        return True
 
     def _refuse(self, hazard: str) -> None:
         self.hazard = self.hazard or hazard
