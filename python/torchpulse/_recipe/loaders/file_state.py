@@ -34,7 +34,8 @@ class FileState:
 
     def __exit__(self, *error: object) -> None:
         self._patches.undo()
-        if _positions() != self._positions:
+        # One that was closed meanwhile, as by the garbage collector, has no position to share.
+        if not _positions().items() <= self._positions.items():
             self.changed = "the position in an open file"
 
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
