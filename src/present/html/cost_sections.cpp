@@ -4,7 +4,6 @@
 #include <map>
 
 #include "analysis/breakdown.h"
-#include "analysis/ops.h"
 #include "base/units.h"
 #include "present/html/parts.h"
 
@@ -65,8 +64,7 @@ Html kernels_section(const Rank& rank) {
   return section("Costliest kernels", cost_table("Kernel", costs), "Of the kernel time that was sampled");
 }
 
-Html ops_section(const Rank& rank) {
-  const auto profile = ops_profile(rank);
+Html ops_section(const std::optional<OpsProfile>& profile) {
   if (!profile) return {};
   const auto table = [](const char* heading, const std::vector<OpCost>& ops) {
     std::vector<Cost> costs;
@@ -84,6 +82,8 @@ Html ops_section(const Rank& rank) {
 
 }  // namespace
 
-Html cost_sections(const Rank& rank) { return lines_section(rank) + kernels_section(rank) + ops_section(rank); }
+Html cost_sections(const Rank& rank, const std::optional<OpsProfile>& ops) {
+  return lines_section(rank) + kernels_section(rank) + ops_section(ops);
+}
 
 }  // namespace torchpulse::html

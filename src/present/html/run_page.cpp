@@ -198,7 +198,7 @@ std::string run_page(const Run& whole, const Report& report) {
   return page(run.info.name, "Run report",
               run_hero(run, report) + run_tiles(run, report.summary) + findings_section(report) +
                   segments_section(report) + phases_section(rank, report.summary) + charts_section(run, report) +
-                  ranks_section(run, report) + cost_sections(rank) + setup_section(run));
+                  ranks_section(run, report) + cost_sections(rank, report.ops) + setup_section(run));
 }
 
 }  // namespace torchpulse
