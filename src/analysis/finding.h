@@ -11,12 +11,12 @@ struct Finding {
   std::string id;
   Severity severity = Severity::info;
   std::optional<double> expected_speedup;
-  std::optional<int> rank;         // only in a run of several
-  std::optional<int64_t> segment;  // the number of the one that its figures are from; only in a run of several
+  std::optional<int> rank;  // only in a run of several
   std::optional<Location> location;
   std::string evidence;  // whole sentences
   std::string advice;
   double weight = 0;  // orders findings of one severity: the share of the run that the fault spoils, 0 to 1
+  std::optional<int64_t> segment;  // the number of the one that its figures are from; only in a run of several
 };
 
 }  // namespace torchpulse

@@ -24,7 +24,7 @@ class WeakerMarkCounts {
   // From now on the marks of these lines never make a segment of their own.
   void accept(const MarkLog& log, MarkRange tail);
 
-  // The first mark of `tail` whose actor recurs, and whose line has made far more marks there than in any earlier round.
+  // The first mark of `tail` whose actor recurs, and whose line has far more marks there than in any earlier round.
   std::optional<uint64_t> first_unusual(const MarkLog& log, MarkRange tail) const;
 
  private:

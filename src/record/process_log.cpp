@@ -65,9 +65,7 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
   } else if (event.type == wire::Type::note) {
     document = note_document(text);
     if (!document) return;
-  } else if (event.type == wire::Type::stall) {
-    document = text_without_secrets(text);
-  } else if (event.type == wire::Type::name && may_hold_value(text)) {
+  } else if (event.type == wire::Type::stall || (event.type == wire::Type::name && may_hold_value(text))) {
     document = text_without_secrets(text);
   } else if (event.type == wire::Type::kernel) {
     auto kernel = wire::Kernel::from(event);

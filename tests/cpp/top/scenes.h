@@ -21,13 +21,14 @@ inline RunNow slow_run() {
           .start_unix_ns = 1'767'268'800 * kSecond,
           .duration_ns = 95 * kSecond,
           .ranks = {rank},
-          .findings = {{.id = "input-bound",
-                        .severity = Severity::warning,
-                        .expected_speedup = 3.3,
-                        .location = Location{"src/train.py", 34},
-                        .evidence = "The GPU waits for data for 70% of each step, and the loader has no workers.",
-                        .advice = "Pass num_workers=8 to the DataLoader."},
-                       {.id = "full-precision", .evidence = "The model runs in FP32.", .advice = "Try bf16."}},
+          .findings = {{"input-bound",
+                        Severity::warning,
+                        3.3,
+                        {},
+                        Location{"src/train.py", 34},
+                        "The GPU waits for data for 70% of each step, and the loader has no workers.",
+                        "Pass num_workers=8 to the DataLoader."},
+                       {"full-precision", Severity::info, {}, {}, {}, "The model runs in FP32.", "Try bf16."}},
           .loss_trend = {2.4, 2.2, 2.0, 1.9, 1.85, 1.8}};
 }
 
