@@ -62,6 +62,7 @@ void Segmenter::take_own(uint64_t number) {
     ++segment.absence;
   }
 
+  if (!searches_) return;
   const uint64_t overdue = segment.absence - std::min(segment.absence, segment.longest_round);
   const bool may_refine = segment.own_marks <= kMarksToRefine && std::has_single_bit(segment.own_marks);
   if (overdue >= kLongestStep) {
@@ -152,7 +153,10 @@ bool Segmenter::move_on(uint64_t end, Absence absence) {
   }
   open({.boundary = {.rule = next_rule}}, start);
   ++generation_;
+  // A caller that waits no longer for the anchor searches again itself, so the marks need not be searched as they come.
+  const bool searched = std::exchange(searches_, absence == Absence::may_end);
   take_all({start, end});
+  searches_ = searched;
   return true;
 }
 

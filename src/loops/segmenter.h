@@ -87,6 +87,7 @@ class Segmenter {
   std::optional<Guess> guess_;
   std::optional<uint64_t> revision_;
   uint64_t generation_ = 0;
+  bool searches_ = true;  // for a new loop or a better rule, as own marks come
 };
 
 }  // namespace torchpulse::loops

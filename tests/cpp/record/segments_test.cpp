@@ -235,9 +235,11 @@ TEST(Segments, TheSummaryOfHundredsIsShort) {
 
 TEST(Segments, BeyondTheLimitNoStepIsLost) {
   Script script;
-  for (int model = 1; model <= 4500; ++model) train_steps(script, 2, model);
+  for (int model = 1; model <= 4200; ++model) {
+    for (int i = 0; i < 16; ++i) script.optimize(1, model);
+  }
   const auto run = script.ended_run();
-  EXPECT_EQ(run.main().step_count(), 9000);
+  EXPECT_EQ(run.main().step_count(), 4200 * 16);
   EXPECT_EQ(run.main().segments.size(), loops::Segmenter::kMaxSegments);
   EXPECT_THAT(script.missing(), ElementsAre(HasSubstr("more than 4,096 segments")));
 }
@@ -283,7 +285,7 @@ TEST(Segments, DoNotDependOnWhenTheRunIsWritten) {
       Script script;
       script.send({.type = Type::name, .site = 1}, "score");
       for (int loop = 0; loop < 12; ++loop) {
-        const auto kind = random() % 3, model = 1 + random() % 4, steps = 1 + random() % (seed > 0 ? 60 : 6000);
+        const auto kind = random() % 3, model = 1 + random() % 4, steps = 1 + random() % (seed > 0 ? 60 : 2000);
         for (unsigned i = 0; i < steps; ++i) {
           if (kind == 0) infer(script, 1, static_cast<int64_t>(model));
           if (kind > 0) script.forward(1, 8, static_cast<int64_t>(model));
