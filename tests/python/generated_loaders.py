@@ -13,6 +13,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from forked import in_a_fork
+
 RECIPES = [
     {"num_workers": 2, "persistent_workers": True},
     {"num_workers": 3, "prefetch_factor": 1},
@@ -185,25 +187,10 @@ def source(seed):
     )
 
 
-def read(seed, recipe, results):
+def read(seed, recipe):
     if recipe:
         importlib.import_module("torchpulse").apply(recipe)
-    results.send({"process": os.getpid(), "passes": importlib.import_module(f"loader{seed}").read()})
-
-
-def read_in_a_fork(seed, recipe):
-    """A recipe lasts for its process."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    if (child := os.fork()) == 0:
-        try:
-            read(seed, recipe, sender)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        os._exit(0)
-    sender.close()
-    result = receiver.recv()
-    os.waitpid(child, 0)
-    return result
+    return {"process": os.getpid(), "passes": importlib.import_module(f"loader{seed}").read()}
 
 
 def main(first, count, start_method="fork"):
@@ -218,7 +205,7 @@ def main(first, count, start_method="fork"):
         Path(f"loader{seed}.py").write_text(source(seed))
         recipe = choose(seed)["recipe"]
         print("seed", seed, file=sys.stderr, flush=True)
-        plain, tuned = read_in_a_fork(seed, None), read_in_a_fork(seed, recipe)
+        plain, tuned = in_a_fork(read, seed, None), in_a_fork(read, seed, recipe)
         readings.append({"seed": seed, "case": choose(seed), "plain": plain, "tuned": tuned})
     print(json.dumps(readings))
 

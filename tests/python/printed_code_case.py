@@ -4,13 +4,12 @@ Usage: printed_code_case.py FILE, which holds a list of {"settings": ..., "code"
 """
 
 import json
-import multiprocessing
-import os
 import re
 import sys
 import warnings
 
 import torch
+from forked import in_a_fork
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 import torchpulse
@@ -76,20 +75,10 @@ def train(code):
     }
 
 
-def in_a_fork(settings, code):
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    if (child := os.fork()) == 0:
-        try:
-            if settings:
-                torchpulse.apply(settings)
-            sender.send(train(code))
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        os._exit(0)
-    sender.close()
-    result = receiver.recv()
-    os.waitpid(child, 0)
-    return result
+def train_with(settings, code):
+    if settings:
+        torchpulse.apply(settings)
+    return train(code)
 
 
 if __name__ == "__main__":
@@ -97,5 +86,5 @@ if __name__ == "__main__":
     torch.optim.SGD([torch.ones(1)], lr=1).step()  # imports what every fork would
     with open(sys.argv[1]) as file:
         cases = json.load(file)
-    pairs = [[in_a_fork(case["settings"], []), in_a_fork(None, case["code"])] for case in cases]
-    print(json.dumps({"plain": in_a_fork(None, []), "pairs": pairs}))
+    pairs = [[in_a_fork(train_with, case["settings"], []), in_a_fork(train_with, None, case["code"])] for case in cases]
+    print(json.dumps({"plain": in_a_fork(train_with, None, []), "pairs": pairs}))
