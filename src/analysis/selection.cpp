@@ -20,6 +20,11 @@ bool is_of_its_time(const Note& note) {
   return std::find(kKinds.begin(), kKinds.end(), note.kind) != kKinds.end();
 }
 
+bool describes_a_model_of(const Segment& segment, const Note& note) {
+  const auto model = note_as<ModelNote>(note);
+  return model && lists(segment.modules, model->module());
+}
+
 template <typename Sample>
 std::span<const Sample> samples_between(const std::vector<Sample>& samples, int64_t from_ns, int64_t to_ns) {
   const auto at = [&samples](int64_t time_ns) {
@@ -135,9 +140,7 @@ std::vector<Note> Selection::own_notes(int64_t from_ns, int64_t to_ns) const {
     if (auto loader = note_as<LoaderNote>(note)) {
       loader->training = lists(segment.loaders, loader->id);
       if (in_time || loader->training.is_true()) notes.push_back(stored_note(*loader));
-    } else if (in_time || !is_of_its_time(note)) {
-      notes.push_back(note);
-    } else if (const auto model = note_as<ModelNote>(note); model && lists(segment.modules, model->module())) {
+    } else if (in_time || !is_of_its_time(note) || describes_a_model_of(segment, note)) {
       notes.push_back(note);
     }
   }

@@ -84,10 +84,10 @@ TEST(SecretsInText, AreNotSeenInOrdinaryText) {
            R"(Missing key(s) in state_dict: "encoder.layer1.weight". Unexpected key 'fc2.bias')",
            "KeyError: 'input_ids'; the key is missing; unexpected token: something; sorted(rows, key=len)",
            "password authentication failed for user \"bob\"",
-           "CUDA out of memory. Tried to allocate 2.00 GiB. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True "
+           "CUDA out of memory. Tried to allocate 2.00 GiB. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
            "(https://pytorch.org/docs/stable/notes/cuda.html#environment-variables)",
            "DataLoader worker (pid 4242) is killed by signal: Killed.",
-           "Wav2Vec2ForCTCWithLMHead Qwen2VLForConditionalGeneration GPT2LMHeadModel XLMRobertaForMaskedLM "
+           "Wav2Vec2ForCTCWithLMHead Qwen2VLForConditionalGeneration GPT2LMHeadModel XLMRobertaForMaskedLM",
            "Mask2FormerForUniversalSegmentation ConvNeXtV2ForImageClassification",
            "hf_hub_download hf_quantizer_configuration sk-learn-compatible-estimator",
            "/tmp/torchinductor_me/ab/cab3k2x7q5w4e6r2t7y3u5i4o6p2a7s3d5f4g6h2j7k3l5z4x6c2.py",
