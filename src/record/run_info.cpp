@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/secrets.h"
+#include "sensors/apple/apple.h"
 
 namespace torchpulse {
 namespace {
@@ -49,7 +50,7 @@ RunInfo describe_run(const std::string& name, const std::vector<std::string>& co
   info.host = host_name();
   utsname system{};
   uname(&system);
-  info.system = std::string_view(system.sysname) == "Darwin" ? "macos" : "linux";
+  info.system = has_apple_sensors() ? "macos" : "linux";
   info.system_version = system.release;
   for (const char* variable : kSpeedVariables) {
     if (const char* value = std::getenv(variable)) info.environment[variable] = value;

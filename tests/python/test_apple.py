@@ -1,13 +1,11 @@
 """The verbs on a Mac's sensors: replayed from snapshots, and live against the C++ tests' stand-in libraries."""
 
 import json
-import re
 import struct
-import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+from simulated_mac import build
 
 
 def sample(second):
@@ -33,25 +31,11 @@ def snapshot():
     return {"schema": 1, "platform": "apple", "pmgr": {"voltage-states9": table}, "samples": samples}
 
 
-@pytest.fixture(scope="module")
-def stand_in_root(tmp_path_factory):
-    """Built here, as the C++ tests' copy may need a sanitizer's runtime."""
+@pytest.fixture
+def mac(project):
     if sys.platform != "linux":
         pytest.skip("the stand-in libraries are for Linux")
-    root = tmp_path_factory.mktemp("stand_in_mac")
-    names = ("objects", "core_foundation", "iokit", "ioreport", "system")
-    source = "".join(f'#include "apple/stand_in/{name}.cpp"\n' for name in names)
-    flags = ["-std=c++20", "-shared", "-fPIC", "-Isrc", "-Itests/cpp", "-o", root / "all.so"]
-    subprocess.run(["c++", *flags, "-xc++", "-"], input=source, text=True, cwd=ROOT, check=True)
-    for path in re.findall(r'Path = "/(.+)"', (ROOT / "src/sensors/apple/fetch/library.h").read_text()):
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).symlink_to(root / "all.so")
-    return root
-
-
-@pytest.fixture
-def mac(project, stand_in_root):
-    project.env["TORCHPULSE_APPLE_ROOT"] = str(stand_in_root)
+    project.env["TORCHPULSE_APPLE_ROOT"] = str(build.sensors())
     return project
 
 

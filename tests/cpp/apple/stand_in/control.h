@@ -5,6 +5,7 @@
 //   STAND_IN_ONCE      a file; the fault strikes only while it exists, and removes it
 //   STAND_IN_QUIRKS    words such as vm, m6, ssh; see the calls of quirk()
 //   STAND_IN_PID_FILE  a file with the pid of the client that is 60% busy; otherwise that is 4242
+// Under scripts/simulated-mac the load and the memory come from that Mac's ledger instead; see activity.h.
 #pragma once
 
 #include <cstdint>

@@ -1,10 +1,8 @@
 // The registry, the SMC, HID sensors and power sources.
-#include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <fstream>
 
+#include "apple/stand_in/activity.h"
 #include "apple/stand_in/objects.h"
 
 namespace stand_in {
@@ -49,37 +47,36 @@ std::deque<std::string> drivers_of(const std::string& class_name) {
   return {};
 }
 
-int trainer_pid() {
-  const char* file = std::getenv("STAND_IN_PID_FILE");
-  int pid = 0;
-  if (file) std::ifstream(file) >> pid;
-  return pid ? pid : 4242;
-}
-
 Object* clock_table() {
   const uint32_t pairs[] = {0, 125, 400'000'000, 600, 1'400'000'000, 900, 1'300'000'000, 850};
   return make(Kind::data, std::string(reinterpret_cast<const char*>(pairs), sizeof pairs));
 }
 
-Object* queue(double share) {
-  return dictionary({{"accumulatedGPUTime", number(std::llround(seconds() * share * 1e9))}});
+// A client's entry is named for its pid.
+std::string entry_of(const GpuClient& client) { return "client " + std::to_string(client.pid); }
+
+Object* property_of(const GpuClient& client, const std::string& key) {
+  if (key == "IOUserClientCreator") return string("pid " + std::to_string(client.pid) + ", " + client.name);
+  if (key != "AppUsage") return nullptr;
+  std::vector<Object*> queues;
+  for (const int64_t time : client.queue_times_ns) queues.push_back(dictionary({{"accumulatedGPUTime", number(time)}}));
+  return array(queues);
 }
 
 Object* property_of(const std::string& entry, const std::string& key) {
   if (entry == "gpu" && key == "model") return string("Apple M0");
   if (entry == "gpu" && key == "gpu-core-count") return number(10);
   if (entry == "gpu" && key == "PerformanceStatistics") {
-    return dictionary({{"Device Utilization %", number(75)},
-                       {"In use system memory", number(int64_t{5} << 30)},
-                       {"Alloc system memory", number(int64_t{6} << 30)}});
+    return dictionary({{"Device Utilization %", number(gpu_utilization_percent())},
+                       {"In use system memory", number(gpu_memory().in_use)},
+                       {"Alloc system memory", number(gpu_memory().allocated)}});
   }
   if (entry == (quirk("m6") ? "pmgr-child" : "pmgr") && key == "voltage-states9") return clock_table();
   if (entry == "pmgr" && key == "voltage-states9") return make(Kind::data, std::string(8, '\0'));
-  if (entry == "trainer" && key == "AppUsage") return array({queue(0.5), queue(0.1)});
-  if (entry == "other" && key == "AppUsage") return array({queue(0.05)});
-  if (key != "IOUserClientCreator") return nullptr;
-  if (entry == "trainer") return string("pid " + std::to_string(trainer_pid()) + ", python3.12");
-  return entry == "other" ? string("pid 77, Diary of Alex") : nullptr;
+  for (const GpuClient& client : gpu_clients()) {
+    if (entry == entry_of(client)) return property_of(client, key);
+  }
+  return nullptr;
 }
 
 // Declared member by member, as its public users do, and so apart from the product's flat form.
@@ -156,7 +153,10 @@ int IOServiceGetMatchingServices(uint32_t, Object* matching, uint32_t* iterator)
 
 int IORegistryEntryGetChildIterator(uint32_t entry, const char* plane, uint32_t* iterator) {
   if (fails(__func__) || !find_handle(entry, __func__) || std::strcmp(plane, "IOService") != 0) return kRefused;
-  *iterator = open_handle({"iterator", {"trainer", "not a client", "other"}});
+  std::deque<std::string> children;
+  for (const GpuClient& client : gpu_clients()) children.push_back(entry_of(client));
+  children.insert(children.begin() + 1, "not a client");
+  *iterator = open_handle({"iterator", children});
   return 0;
 }
 
@@ -245,7 +245,7 @@ Object* IOPSCopyPowerSourcesInfo() {
   autorelease();
   if (Object * result; creation_fails(__func__, result)) return result;
   Object* sources = make(Kind::opaque, "power sources");
-  sources->items = {string("Battery Power")};
+  sources->items = {string(is_strained() ? "Battery Power" : "AC Power")};
   return sources;
 }
 

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "apple/stand_in/activity.h"
 #include "apple/stand_in/objects.h"
 
 namespace stand_in {
@@ -9,17 +10,23 @@ namespace {
 struct Counter {
   const char *group, *subgroup, *name, *unit;
   double per_second;
-  std::vector<std::pair<const char*, double>> states;  // name and share
+  std::vector<std::pair<const char*, double>> states;  // name, and share of the busy time; the first has the idle time
+  double per_busy_second = 0;
 };
 
 const std::vector<Counter> kCounters = {
-    {"GPU Stats", "GPU Performance States", "GPUPH", "24Mticks", 0, {{"OFF", .25}, {"P1", .25}, {"P2", 0}, {"P3", .5}}},
-    {"Energy Model", nullptr, "GPU Energy", "nJ", 12e9},
+    {"GPU Stats",
+     "GPU Performance States",
+     "GPUPH",
+     "24Mticks",
+     0,
+     {{"OFF", 0}, {"P1", 1. / 3}, {"P2", 0}, {"P3", 2. / 3}}},
+    {"Energy Model", nullptr, "GPU Energy", "nJ", 0.3e9, {}, 15.6e9},
     {"Energy Model", nullptr, "CPU Energy", "mJ ", 5e3},
     {"Energy Model", nullptr, "ANE0", "mJ", 0},
     {"Energy Model", nullptr, "DRAM0", "mJ", 2e3},
     {"Energy Model", nullptr, "PCPU0_SRAM", "mJ", 1e3},
-    {"AMC Stats", "Perf Counters", "GFX DCS RD", "B", 40e9},
+    {"AMC Stats", "Perf Counters", "GFX DCS RD", "B", 1e9, {}, 52e9},
     {"Wi-Fi", "Home of Alex", "Packets", "", 10},
 };
 
@@ -38,9 +45,11 @@ Object* make_channel(size_t index) {
 
 Object* make_sample(Object* listed) {
   std::string element(64, '\0');
-  const int64_t ticks = std::llround(seconds() * 24e6);
+  const double time = seconds();
+  const int64_t ticks = std::llround(time * 24e6);
   std::memcpy(&element[24], &ticks, sizeof ticks);
-  Object* sample = dictionary({{"RawElements", make(Kind::data, element, ticks)}});
+  Object* sample = dictionary({{"RawElements", make(Kind::data, element, ticks)},
+                               {"busy", number(std::llround(gpu_busy_seconds(time) * 24e6))}});
   for (Object* item : listed->items) sample->items.push_back(retain(item));
   sample->number = listed->number;
   return sample;
@@ -49,6 +58,7 @@ Object* make_sample(Object* listed) {
 const Counter& counter_of(const Object* channel) { return kCounters.at(static_cast<size_t>(channel->number)); }
 
 double ticks_of(const Object* sample) { return static_cast<double>(member(sample, "RawElements")->number); }
+double busy_ticks_of(const Object* sample) { return static_cast<double>(member(sample, "busy")->number); }
 
 Object* channel_text(const char* function, Object* channel, const char* key) {
   if (Object * result; lookup_fails(function, result)) return result;
@@ -104,7 +114,8 @@ uint8_t IOReportChannelGetFormat(Object* channel) {
 int64_t IOReportSimpleGetIntegerValue(Object* sample, intptr_t) {
   if (!answers(__func__, sample)) return INT64_MIN;
   if (!counter_of(sample).states.empty()) misuse("the simple getter on a state channel");
-  return std::llround(counter_of(sample).per_second * ticks_of(sample) / 24e6);
+  const Counter& counter = counter_of(sample);
+  return std::llround((counter.per_second * ticks_of(sample) + counter.per_busy_second * busy_ticks_of(sample)) / 24e6);
 }
 
 int32_t IOReportStateGetCount(Object* sample) {
@@ -118,7 +129,8 @@ Object* IOReportStateGetNameForIndex(Object* sample, int32_t index) {
 
 int64_t IOReportStateGetResidency(Object* sample, int32_t index) {
   if (!answers(__func__, sample)) return INT64_MIN;
-  return std::llround(counter_of(sample).states.at(static_cast<size_t>(index)).second * ticks_of(sample));
+  if (index == 0) return std::llround(ticks_of(sample) - busy_ticks_of(sample));
+  return std::llround(counter_of(sample).states.at(static_cast<size_t>(index)).second * busy_ticks_of(sample));
 }
 
 }  // extern "C"

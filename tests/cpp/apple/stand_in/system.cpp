@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "apple/stand_in/activity.h"
 #include "apple/stand_in/objects.h"
 
 namespace stand_in {
@@ -25,7 +26,7 @@ const std::map<std::string, std::string>& sysctls() {
       {"machdep.cpu.brand_string", std::string("Apple M0") + '\0'},
       {"kern.hostname", std::string("MacBook of Alex") + '\0'},
       {"hw.ncpu", bytes_of(kCpus)},
-      {"hw.memsize", bytes_of(uint64_t{256} << 30)},
+      {"hw.memsize", bytes_of(gpu_memory().installed)},
       {"hw.pagesize", bytes_of(int64_t{4096})},  // as under Rosetta
       {"hw.tbfrequency", bytes_of(int64_t{24'000'000})},
       {"kern.memorystatus_vm_pressure_level", bytes_of(2)},
@@ -117,7 +118,7 @@ uint32_t notify_register_check(const char* name, int* token) {
 
 uint32_t notify_get_state(int token, uint64_t* state) {
   if (fails(__func__)) return 1'000'000;
-  *state = static_cast<uint64_t>(token - 10);
+  *state = is_strained() ? static_cast<uint64_t>(token - 10) : 0;
   return 0;
 }
 
@@ -147,7 +148,8 @@ const char* sel_registerName(const char* name) { return fails(__func__) ? nullpt
 
 uint64_t objc_msgSend(Object* receiver, const char* selector) {
   if (fails(__func__) || !is_opaque(receiver, "device", __func__)) return 0;
-  return std::strcmp(selector, "recommendedMaxWorkingSetSize") == 0 ? uint64_t{192} << 30 : 0;
+  return std::strcmp(selector, "recommendedMaxWorkingSetSize") == 0 ? static_cast<uint64_t>(gpu_memory().recommended)
+                                                                    : 0;
 }
 
 }  // extern "C"

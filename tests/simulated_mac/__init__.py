@@ -1,0 +1,1 @@
+"""A simulated Mac for the tests. See docs/dev/simulated-mac.md."""
