@@ -63,3 +63,10 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def simulated_mac(project):
+    from simulated import on_simulated_mac
+
+    return on_simulated_mac(project)
