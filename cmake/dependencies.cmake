@@ -45,7 +45,7 @@ endif()
 find_package(Threads REQUIRED)
 
 add_library(torchpulse_headers INTERFACE)
-# A release needs no library of fmt's. A build of many small files is much quicker with one.
+# A release needs no library of fmt's. Other builds are much quicker with one.
 if(TORCHPULSE_PRECOMPILE)
   find_library(FMT_LIBRARY fmt)
 endif()
@@ -55,8 +55,3 @@ else()
   target_compile_definitions(torchpulse_headers INTERFACE FMT_HEADER_ONLY=1)
 endif()
 target_link_libraries(torchpulse_headers INTERFACE torchpulse::fmt torchpulse::json torchpulse::protozero)
-if(TORCHPULSE_PRECOMPILE)
-  # None of the project's own, so that a file which lacks one of those still fails to compile.
-  target_precompile_headers(torchpulse_headers INTERFACE <algorithm> <filesystem> <functional> <map> <set> <thread>
-                            <variant> <fmt/format.h> <nlohmann/json.hpp>)
-endif()
