@@ -51,7 +51,9 @@ Tensor& copy_into(Tensor& to, const Tensor& from, bool non_blocking) {
   return to;
 }
 
+// It is a copy, and so a round trip even if the queue is empty.
 c10::Scalar read_scalar(const Tensor& tensor) {
+  encode(kernel_cost_ns("aten::copy_", {tensor}, {}), [] {});
   synchronize();
   return alias_of(tensor).item();
 }

@@ -11,16 +11,16 @@
 namespace simulated_mac {
 namespace {
 
-// Calling an operator is as quick as ever. Only arithmetic is slower.
-constexpr int64_t kCallNs = 30'000;
+// Calling an operator and looking at its tensors is as quick as ever. Only arithmetic is slower.
+constexpr int64_t kCallNs = 30'000, kTensorNs = 10'000;
 
 double slowdown = 1;
 thread_local int depth = 0;
-thread_local std::optional<int64_t> began_ns;  // of the outermost operator, if it is the CPU's
+thread_local std::optional<int64_t> slow_from_ns;  // for the outermost operator, if it is the CPU's
 
 int64_t thread_time_ns() { return torchpulse::read_clock_ns(CLOCK_THREAD_CPUTIME_ID); }
 
-bool is_cpu_work(c10::ArrayRef<const c10::IValue> arguments) {
+bool is_cpu_work(const Values& arguments) {
   for (const c10::IValue& argument : arguments) {
     if (argument.isDevice() && !argument.toDevice().is_cpu()) return false;
     for (const at::Tensor& tensor : tensors_in(argument)) {
@@ -31,15 +31,19 @@ bool is_cpu_work(c10::ArrayRef<const c10::IValue> arguments) {
 }
 
 std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& call) {
-  if (depth++ == 0 && std::string_view(call.name()).starts_with("aten::") && is_cpu_work(call.inputs()))
-    began_ns = thread_time_ns();
+  if (depth++ > 0) return nullptr;
+  const std::string_view name = call.name();
+  // These two fill a new model's weights, which would only delay the start.
+  if (!name.starts_with("aten::") || name == "aten::normal_" || name == "aten::uniform_") return nullptr;
+  const Values arguments(call.inputs().begin(), call.inputs().end());
+  if (is_cpu_work(arguments)) slow_from_ns = thread_time_ns() + kCallNs + kTensorNs * std::ssize(tensors_in(arguments));
   return nullptr;
 }
 
 void after_operator(const at::RecordFunction&, at::ObserverContext*) {
-  if (--depth > 0 || !began_ns) return;
-  const auto arithmetic_ns = static_cast<double>(thread_time_ns() - *began_ns - kCallNs);
-  began_ns.reset();
+  if (--depth > 0 || !slow_from_ns) return;
+  const auto arithmetic_ns = static_cast<double>(thread_time_ns() - *slow_from_ns);
+  slow_from_ns.reset();
   std::this_thread::sleep_for(std::chrono::duration<double, std::nano>(arithmetic_ns * (slowdown - 1)));
 }
 
