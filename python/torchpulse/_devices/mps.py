@@ -40,6 +40,7 @@ class Mps(Adapter):
         super().__init__(torch, device)
         self._held: deque[tuple[int, Any, int]] = deque(maxlen=_HELD)
         self._latest: Any = None
+        self._latest_version = 0
         self._held_since = self._affordable_at = 0.0
         self._has_peaks = tuple(int(part) for part in torch.__version__.split(".")[:2]) >= (2, 13)
 
@@ -61,6 +62,7 @@ class Mps(Adapter):
         if loss.device.type != "mps":
             return False
         value = self._latest = loss.detach()
+        self._latest_version = self._version(value)
         # Some losses, such as mse_loss's, are one element of a buffer as large as the model's output.
         if value.untyped_storage().nbytes() > _SMALL_BYTES:
             value = value.clone()
@@ -78,7 +80,9 @@ class Mps(Adapter):
         return bool(self._held) and time.monotonic() >= max(self._held_since + gap_s, self._affordable_at)
 
     def _is_latest(self, tensor: Any) -> bool:
-        return self._latest is not None and tensor.data_ptr() == self._latest.data_ptr()
+        latest = self._latest
+        unchanged = latest is not None and self._version(latest) == self._latest_version
+        return unchanged and tensor.data_ptr() == latest.data_ptr()
 
     def after_wait(self, tensor: Any, value: Any) -> None:
         if self._held and type(value) is float and self._is_latest(tensor):
