@@ -74,4 +74,9 @@ std::optional<Growth> steady_growth(const RuleInput& input, MemoryCounter counte
   return late && late->last_bytes - earlier_peak >= late->total_bytes() / 2 ? late : std::nullopt;
 }
 
+std::optional<Growth> growth_behind_shortage(const RuleInput& input, MemoryCounter counter) {
+  const auto growth = steady_growth(input, counter);
+  return growth && growth->total_bytes() >= 0.1 * growth->last_bytes ? growth : std::nullopt;
+}
+
 }  // namespace torchpulse::rules

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/rules/growth.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/units.h"
@@ -40,6 +41,7 @@ std::optional<Finding> device_pressure(const RuleInput& input) {
     finding.evidence = fmt::format("Tensors took {} on the GPU{}. A slightly larger batch will run out of memory.",
                                    of_limit, others > 0 ? ", and other processes hold " + format_bytes(others) : "");
   }
+  if (growth_behind_shortage(input, &MemorySample::allocated_bytes)) finding.advice = kStopTheGrowth;
   return finding;
 }
 

@@ -56,16 +56,17 @@ std::string peak_sentence(const RuleInput& input, bool device) {
   const auto peak = device ? input.summary.peak_allocated_bytes : input.summary.peak_process_bytes;
   const auto limit = device ? input.rank.device.memory_limit_bytes : input.info.host_memory_bytes;
   if (!peak || !limit) return "";
-  return fmt::format(" {} last seen to peak at {}, of {}.", device ? "Tensors were" : "The process was",
-                     format_bytes(*peak), format_bytes(*limit));
+  return fmt::format(" {} last seen to peak at {}{} {}.", device ? "Tensors were" : "The process was",
+                     format_bytes(*peak), device && input.on_mps() ? "; Metal recommends at most" : ", of",
+                     format_bytes(*limit));
 }
 
 // Adds the likeliest cause, with its remedy.
 void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
-  const auto growth = steady_growth(input, device ? &MemorySample::allocated_bytes : &MemorySample::process_bytes);
-  if (growth && growth->total_bytes() >= 0.1 * growth->last_bytes) {
+  const MemoryCounter counter = device ? &MemorySample::allocated_bytes : &MemorySample::process_bytes;
+  if (const auto growth = growth_behind_shortage(input, counter)) {
     finding.evidence += fmt::format(" Memory had been growing by {} a step.", format_bytes(growth->bytes_per_step));
-    finding.advice = "Stop the growth first (see memory-growth): a smaller batch would only fail later.";
+    finding.advice = kStopTheGrowth;
     return;
   }
   finding.advice = !device && input.on_cuda() ? "Keep less data on the host, and use fewer DataLoader workers."

@@ -112,6 +112,19 @@ TEST(MemoryPressure, WarnsOnAMacBeforeItSwaps) {
               ElementsAre("memory-pressure"));
 }
 
+TEST(MemoryPressure, AdvisesNoSmallerBatchForALeak) {
+  const auto advice = [](int64_t first, int64_t growth) {
+    const Scenario s =
+        with_memory("cuda", &MemorySample::allocated_bytes, [=](int64_t i) { return first + i * growth; });
+    for (const Finding& finding : s.findings()) {
+      if (finding.id == "memory-pressure") return finding.advice;
+    }
+    return std::string();
+  };
+  EXPECT_THAT(advice(4 * kGiB, 64 * kMiB), HasSubstr("Stop the growth first"));
+  EXPECT_THAT(advice(22 * kGiB, 0), HasSubstr("Lower the batch size"));
+}
+
 TEST(MemoryPressure, BlamesSwappingOnlyOnALargeRun) {
   const auto swapping = [](int64_t own_gib, int64_t swap_per_sample) {
     Scenario s("cpu");
