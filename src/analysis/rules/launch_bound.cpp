@@ -4,6 +4,7 @@
 
 #include "analysis/recipe_status.h"
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/new_shapes.h"
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
@@ -128,10 +129,12 @@ double time_in_replays(const RuleInput& input) {
 Findings launch_bound(const RuleInput& input) {
   const MeanStep& step = input.step;
   if (!step.gpu || time_in_replays(input) >= step.time / 2) return {};
-  // What is left of the step once the faults that other rules name are cured.
+  // What is left of the step once the faults that other rules name are cured. A move to the CPU, which is the remedy
+  // for tiny tensors, cures reads and copies too.
+  const double round_trips = tensors_are_tiny(input) ? 0 : lost_to_reads(input) + lost_to_copies(input);
   const double host_time = step.time - step.phase[Phase::data] - step.phase[Phase::checkpoint] -
                            step.phase[Phase::communication] - own_batches(input).time - own_saves(input).time -
-                           lost_to_reads(input) - lost_to_copies(input);
+                           round_trips - new_shapes(input).lost;
   // Sensors count the gaps between short kernels as work, but tiny tensors cannot keep a GPU busy.
   const double most_work = kMostBusyWhileLaunching * host_time;
   const bool overstated = input.summary.gpu_source == "sensors" && *step.gpu > most_work && tensors_are_tiny(input);

@@ -1,9 +1,8 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "analysis/rules/growth.h"
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/new_shapes.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/units.h"
@@ -11,35 +10,8 @@
 namespace torchpulse::rules {
 namespace {
 
-constexpr uint32_t kManyShapes = 16;
 constexpr uint32_t kHarmfulShapes = 100;
-constexpr double kSlowerWhenNew = 1.5;
 constexpr double kGraphGrowth = 64 * kMiB;
-
-struct ShapeCosts {
-  uint32_t shapes = 0;
-  double fresh_steps = 0, fresh_time = 0, known_steps = 0, known_time = 0;
-
-  bool fresh_are_slower() const {
-    return fresh_steps >= kManyShapes && known_steps >= kManyShapes &&
-           fresh_time / fresh_steps >= kSlowerWhenNew * known_time / known_steps;
-  }
-};
-
-// Shapes are numbered as they appear, so one is new if its number is the highest yet.
-ShapeCosts shape_costs(const RuleInput& input) {
-  ShapeCosts costs;
-  for (const Step& step : std::span(input.rank.steps).first(input.summary.warmup_steps))
-    costs.shapes = std::max(costs.shapes, step.shape);
-  input.each_steady_step([&](const Step& step, int64_t) {
-    const bool fresh = step.shape > costs.shapes;
-    costs.shapes = std::max(costs.shapes, step.shape);
-    (fresh ? costs.fresh_steps : costs.known_steps) += 1;
-    (fresh ? costs.fresh_time : costs.known_time) +=
-        static_cast<double>(step.phase_ns[Phase::forward] + step.phase_ns[Phase::backward]);
-  });
-  return costs;
-}
 
 std::string padding_advice(const RuleInput& input) {
   std::string advice = input.framework == Framework::trainer
@@ -55,30 +27,30 @@ std::string padding_advice(const RuleInput& input) {
 }  // namespace
 
 Findings shape_churn(const RuleInput& input) {
-  if (!input.on_gpu()) return {};
-  const ShapeCosts costs = shape_costs(input);
-  if (costs.shapes < kManyShapes) return {};
-  std::optional<Finding> finding;
+  const NewShapes shapes = new_shapes(input);
+  if (shapes.count < kManyShapes) return {};
+  std::optional<Finding> finding = time_finding(input, shapes.lost);
   std::string slower;
-  if (costs.fresh_are_slower()) {
-    const double fresh = costs.fresh_time / costs.fresh_steps, known = costs.known_time / costs.known_steps;
-    const double extra = (fresh - known) * costs.fresh_steps / static_cast<double>(input.step.count);
-    finding = time_finding(input, recoverable(input, extra));
-    slower = fmt::format(" The model takes {} for a new shape and {} for a known one.", format_duration(fresh),
-                         format_duration(known));
+  if (shapes.slower) {
+    slower = fmt::format(" The model takes {} for a new shape and {} for a known one.",
+                         format_duration(shapes.slower->fresh), format_duration(shapes.slower->known));
+  } else if (finding) {
+    finding->expected_speedup.reset();
+    slower = fmt::format(" Most steps bring a new one, which is probably why the GPU works only {}.",
+                         share_of_step(input, input.step.gpu.value_or(0)));
   }
   // CUDA keeps nothing for a shape: there only a measured loss of time counts.
   if (!finding && !input.on_mps()) return {};
   if (!finding) finding = Finding{.weight = 0.1};
 
   finding->location = location_of(input.slowest_site(Phase::forward));
-  finding->evidence = fmt::format("The model has had inputs of {} different shapes{}.{}", format_count(costs.shapes),
+  finding->evidence = fmt::format("The model has had inputs of {} different shapes{}.{}", format_count(shapes.count),
                                   input.on_mps() ? ", and MPS compiles and keeps a graph for each" : "", slower);
   if (input.on_mps()) {
     const auto growth = steady_growth(input, &MemorySample::process_bytes);
     const bool grows = growth && growth->total_bytes() >= kGraphGrowth;
     if (grows) finding->evidence += fmt::format(" The process has grown by {}.", format_bytes(growth->total_bytes()));
-    if (grows || costs.shapes >= kHarmfulShapes) finding->severity = Severity::warning;
+    if (grows || shapes.count >= kHarmfulShapes) finding->severity = Severity::warning;
   }
   finding->advice = padding_advice(input);
   return {*finding};

@@ -46,6 +46,16 @@ TEST(LaunchBound, AdvisesALargerBatchOrTheCpu) {
   EXPECT_THAT(small_steps("mps", 900, kMiB).busy(0.9).first().advice, HasSubstr("the CPU would be faster"));
 }
 
+TEST(LaunchBound, ComesBeforeTheReadsThatAMoveToTheCpuCuresToo) {
+  const auto with_tensors_of = [](int64_t bytes) {
+    Scenario s("mps");
+    s.steps(1000, {{kSync, 0.6}, {kOther, 0.4}}, [](Step& step, int) { step.waits = 2; }).busy(0.1);
+    return s.memory([=](MemorySample& sample, int64_t) { sample.allocated_bytes = bytes; }).problems();
+  };
+  EXPECT_THAT(with_tensors_of(kMiB), ElementsAre("launch-bound", "sync-bound"));
+  EXPECT_THAT(with_tensors_of(kGiB), ElementsAre("sync-bound", "launch-bound"));
+}
+
 TEST(LaunchBound, IsNotWhatHoldsUpTheReplaysOfAGraph) {
   Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
   const double step_ms = static_cast<double>(s.rank().steps.back().duration_ns()) / 1e6;
@@ -196,6 +206,23 @@ TEST(ShapeChurn, FiresOnMpsOrWhereNewShapesAreSlower) {
   EXPECT_THAT(changing_shapes("cuda", 200, 80).problems(), ElementsAre("shape-churn"));
   EXPECT_THAT(changing_shapes("cuda", 200, 0).findings(), IsEmpty());
   EXPECT_THAT(changing_shapes("mps", 8, 80).findings(), IsEmpty());
+}
+
+TEST(ShapeChurn, TimeForNewShapesIsNotTakenForLaunching) {
+  for (const char* device : {"mps", "cuda"})
+    EXPECT_EQ(changing_shapes(device, 200, 200).busy(0.05).first().id, "shape-churn");
+}
+
+TEST(ShapeChurn, GuessesWhyAMacsGpuIdlesIfNoShapeComesAgain) {
+  const auto always_new = [](const std::string& device, double busy) {
+    const auto number = [](Step& step, int i) { step.shape = static_cast<uint32_t>(i + 1); };
+    return Scenario(device).steps(60, {{kForward, 20}, {kBackward, 30}}, number).busy(busy);
+  };
+  EXPECT_THAT(always_new("mps", 0.1).problems(), ElementsAre("shape-churn"));
+  EXPECT_THAT(always_new("mps", 0.1).first().evidence, HasSubstr("probably why the GPU works only 10%"));
+  EXPECT_FALSE(always_new("mps", 0.1).first().expected_speedup);
+  EXPECT_THAT(always_new("mps", 0.98).problems(), IsEmpty());
+  EXPECT_THAT(always_new("cuda", 0.1).problems(), ElementsAre("launch-bound"));
 }
 
 }  // namespace
