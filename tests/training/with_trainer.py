@@ -22,7 +22,7 @@ def train(words=None):
         learning_rate=0.01,
         bf16=chosen.precision == "bf16",
         fp16=chosen.precision == "fp16",
-        use_cpu=not torch.cuda.is_available(),
+        use_cpu=not (torch.cuda.is_available() or torch.backends.mps.is_available()),
         report_to=[],
         disable_tqdm=True,
     )
