@@ -37,10 +37,20 @@ CheckResult with_secrets_hidden(CheckResult result, const Trace& trace) {
   return result;
 }
 
+// If the script fails after an epoch was cut short, a pass with whole epochs shows whether the cut was the cause.
+Trace trace_as_on_a_mac(const CheckOptions& options, std::map<std::string, std::string> environment) {
+  Trace cut = trace_script(options, kMacPlugin, environment);
+  if (!cut.failed_after_cut()) return cut;
+  environment["TORCHPULSE_CHECK_WHOLE_EPOCHS"] = "1";
+  Trace whole = trace_script(options, kMacPlugin, environment);
+  if (whole.timed_out || whole.first("gave_up")) return cut;
+  return whole;
+}
+
 }  // namespace
 
-bool CheckResult::ready() const {
-  return std::none_of(problems.begin(), problems.end(), [](const Problem& problem) { return problem.fails; });
+bool CheckResult::has_failure() const {
+  return std::any_of(problems.begin(), problems.end(), [](const Problem& problem) { return problem.fails; });
 }
 
 void CheckResult::add(const Problem& problem) {
@@ -54,16 +64,20 @@ void CheckResult::add(const Problem& problem) {
   }
 }
 
+void CheckResult::add_any(const std::optional<Problem>& problem) {
+  if (problem) add(*problem);
+}
+
 CheckResult check_for_mps(const CheckOptions& options) {
   std::map<std::string, std::string> environment = {
       {"CUDA_VISIBLE_DEVICES", ""},  // so that libraries choose as they would on a Mac
       {"USE_HUB_KERNELS", "NO"},     // Transformers would download kernels for a GPU that is not there
   };
-  const Trace trace = trace_script(options, kMacPlugin, environment);
+  const Trace trace = trace_as_on_a_mac(options, environment);
   const KernelTable kernels = KernelTable::of_installation(text_at(*trace.first("torch"), "torchgen"));
   if (!may_choose_cuda_or_cpu(trace)) return with_secrets_hidden(judge_for_mps(trace, nullptr, kernels), trace);
   environment["TORCHPULSE_CHECK_ASSUME_CUDA"] = "1";
-  const Trace with_cuda = trace_script(options, kMacPlugin, environment);
+  const Trace with_cuda = trace_as_on_a_mac(options, environment);
   return with_secrets_hidden(judge_for_mps(trace, &with_cuda, kernels), with_cuda);
 }
 

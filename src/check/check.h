@@ -37,9 +37,11 @@ struct CheckResult {
   std::vector<Problem> problems;
   std::vector<std::string> notes;
 
-  bool ready() const;
+  bool has_failure() const;
+  bool ready() const { return complete && !has_failure(); }
   // Keeps one problem for each id, op and line.
   void add(const Problem& problem);
+  void add_any(const std::optional<Problem>& problem);
 };
 
 struct CheckOptions {

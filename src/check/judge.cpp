@@ -7,6 +7,7 @@
 #include <set>
 
 #include "knowledge/features.h"
+#include "knowledge/watermarks.h"
 #include "launch/reply.h"
 
 namespace torchpulse::check {
@@ -93,12 +94,50 @@ Problem mismatch_problem(const Json& fact) {
                             "parameters or registered buffers."};
 }
 
-// A warning, as the script may choose its workers by the platform, which is not pretended.
-Problem unguarded_workers_problem(const Json& fact) {
-  return {.id = "unguarded-workers",
+Problem generator_problem(const Json& fact) {
+  const std::string fault = text_at(fact, "fault");
+  Problem problem{.id = "device-mismatch", .fails = true, .op = "torch.Generator", .location = location_of(fact)};
+  if (fault == "default_device") {
+    problem.detail = fmt::format(
+        "With MPS as the default device, a library draws its random numbers there with a generator of the CPU, as a "
+        "shuffling DataLoader and random_split do. That fails at {}:{}.",
+        fs::path(text_at(fact, "used_in")).filename().string(), fact.value("used_at", 0));
+    problem.advice =
+        "Leave the default device alone, and move the model and each batch with .to(device). Or pass "
+        "generator=torch.Generator(device) there.";
+  } else if (fault == "cpu_generator") {
+    problem.detail = "Random numbers are drawn on the GPU with a generator of the CPU.";
+    problem.advice = "Use torch.Generator(device), or draw them on the CPU and then move them.";
+  } else {
+    problem.detail = "Random numbers are drawn on the CPU with a generator of the GPU.";
+    problem.advice = "Use torch.Generator() for the CPU and for a DataLoader, or draw them with device=device.";
+  }
+  return problem;
+}
+
+Problem guard_problem(const Json& fact) {
+  const std::string call = text_at(fact, "call");
+  return {.id = "cuda-only-call",
+          .op = call,
           .location = location_of(fact),
-          .detail = "On a Mac each worker of this DataLoader runs the script again, and fails when it gets here.",
-          .advice = "Put the training under if __name__ == \"__main__\":, or use num_workers=0."};
+          .detail = call + " does not switch off the autocast of MPS, so this region still runs in half precision.",
+          .advice = call == "custom_fwd" ? "Use torch.amp.custom_fwd with device_type=device.type."
+                                         : "Use torch.autocast(device.type, enabled=False)."};
+}
+
+std::optional<Problem> watermark_problem(const Json& fact) {
+  const auto ratio = [&](const char* name, double unset) {
+    return fact.value(name, Json()).is_string() ? std::strtod(text_at(fact, name).c_str(), nullptr) : unset;
+  };
+  const Watermarks given{ratio("high", Watermarks().high), ratio("low", Watermarks().low)};
+  if (given.high_is_valid() && given.low_is_valid()) return std::nullopt;
+  return Problem{.id = "bad-watermark",
+                 .fails = true,
+                 .location = location_of(fact),
+                 .detail = fmt::format("The first tensor on the GPU fails, as PYTORCH_MPS_HIGH_WATERMARK_RATIO is {:g} "
+                                       "and PYTORCH_MPS_LOW_WATERMARK_RATIO is {:g}.",
+                                       given.high, given.low),
+                 .advice = "Set both or neither. The high ratio may be 2 at most, and the low one no more than it."};
 }
 
 Problem non_blocking_problem(const Json& fact, Release release) {
@@ -154,11 +193,15 @@ void add_gpu_problems(const Trace& trace, const KernelTable& kernels, CheckResul
   for (const Json* fact : trace.all("float64")) result.add(float64_problem(*fact));
   for (const Json* fact : trace.all("mismatch")) result.add(mismatch_problem(*fact));
   for (const Json* fact : trace.all("non_blocking")) result.add(non_blocking_problem(*fact, installation.release));
+  for (const Json* fact : trace.all("generator")) result.add(generator_problem(*fact));
+  for (const Json* fact : trace.all("guard")) result.add(guard_problem(*fact));
+  for (const Json* fact : trace.all("workers")) result.add_any(judge_workers(*fact));
+  for (const Json* fact : trace.all("habit")) result.add_any(judge_habit(*fact, release));
+  if (const Json* fact = trace.first("watermarks")) result.add_any(watermark_problem(*fact));
   for (const Json* fact : trace.all("compile")) {
-    if (const auto problem = compile_problem(*fact, installation.release); problem && uses_gpu(trace)) {
-      result.add(*problem);
-    }
+    if (uses_gpu(trace)) result.add_any(compile_problem(*fact, release));
   }
+  result.add_any(judge_shapes(trace, result.steps, release));
 }
 
 // By the best evidence that there is.
@@ -202,12 +245,9 @@ CheckResult judge_for_mps(const Trace& trace, const Trace* with_cuda, const Kern
     result.notes.emplace_back("The other lines were checked as they will run once the script chooses the GPU.");
   }
   // Not from the second pass: a call that only runs if CUDA is there does no harm.
-  for (const Json* fact : trace.all("cuda")) {
-    if (const auto problem = judge_cuda_call(*fact)) result.add(*problem);
-  }
-  if (const Json* fact = trace.first("unguarded_workers")) result.add(unguarded_workers_problem(*fact));
-  add_gpu_problems(on_gpu, kernels, result);
+  for (const Json* fact : trace.all("cuda")) result.add_any(judge_cuda_call(*fact));
   result.steps = count_steps(on_gpu);
+  add_gpu_problems(on_gpu, kernels, result);
   judge_ending(on_gpu, result);
   if (result.complete) add_coverage_notes(on_gpu, result);
   std::stable_sort(result.problems.begin(), result.problems.end(),

@@ -25,5 +25,9 @@ struct Installation {
 };
 std::optional<Problem> judge_operator(const Json& fact, const Installation& installation);
 std::optional<Problem> judge_cuda_call(const Json& fact);
+std::optional<Problem> judge_habit(const Json& fact, Release release);
+std::optional<Problem> judge_workers(const Json& fact);
+// For all facts of their kind.
+std::optional<Problem> judge_shapes(const Trace& trace, int steps, Release release);
 
 }  // namespace torchpulse::check

@@ -39,11 +39,15 @@ Problem missing_kernel_problem(const Json& fact, const std::string& overload, co
 Problem rejected_arguments_problem(const Json& fact, const KernelLimit& limit) {
   const std::string op = text_at(fact, "op");
   const std::string lifted = limit.lifted ? limit.lifted->text() : "";
+  // A limit on a type or a layout holds for whichever operator brings it to the GPU.
+  const std::string detail = limit.stems.empty()
+                                 ? fmt::format("A tensor reaches the GPU here, and MPS rejects {}.", limit.what)
+                                 : fmt::format("{} rejects {} on MPS.", subject(fact, op), limit.what);
   return {.id = "unsupported-arguments",
           .fails = true,
           .op = op,
           .location = location_of(fact),
-          .detail = fmt::format("{} rejects {} on MPS.", subject(fact, op), limit.what),
+          .detail = detail,
           .advice = limit.remedy + (lifted.empty() ? "" : fmt::format(" Or upgrade to PyTorch {}.", lifted)),
           .arrives_in = lifted};
 }

@@ -46,6 +46,12 @@ void run_to_end(const Command& command, int64_t timeout_ns, const Fd& shown, Tra
   show_new_output(shown);
 }
 
+bool ended_badly(const Trace& trace) {
+  // The other processes of a job fail when we stop one.
+  if (trace.first("stopped")) return trace.first("error") && trace.all("torch").size() == 1;
+  return trace.first("error") || (!trace.exit.ok() && !trace.timed_out);
+}
+
 std::string how_it_ended(const Trace& trace) {
   if (const Json* error = trace.first("error")) return "failed with " + first_line(text_at(*error, "message"));
   if (trace.timed_out) return "reached the time limit";
@@ -106,12 +112,9 @@ const Json* Trace::first(std::string_view kind) const {
   return found.empty() ? nullptr : found.front();
 }
 
-bool Trace::failed() const {
-  if (first("cut")) return false;
-  // The other processes of a job fail when we stop one.
-  if (first("stopped")) return first("error") && all("torch").size() == 1;
-  return first("error") || (!exit.ok() && !timed_out);
-}
+bool Trace::failed() const { return !first("cut") && ended_badly(*this); }
+
+bool Trace::failed_after_cut() const { return first("cut") && ended_badly(*this); }
 
 std::vector<Json> parse_facts(std::string_view text) {
   std::vector<Json> facts;
@@ -166,25 +169,23 @@ void judge_ending(const Trace& trace, CheckResult& result) {
   if (trace.obstacle) {
     const std::string text = protection_failure_text("it " + how_it_ended(trace), *trace.obstacle);
     // With neither a step nor a failure to show, a verdict would call an unchecked script ready.
-    if (result.steps == 0 && result.ready()) throw Error("the check could not finish, as " + text);
+    if (result.steps == 0 && !result.has_failure()) throw Error("the check could not finish, as " + text);
     result.complete = false;
     result.notes.push_back(fmt::format("Later lines were not checked, as {}.", text));
     return;
   }
-  if (!trace.failed() && !trace.timed_out) {
-    if (!trace.first("error") && (trace.exit.ok() || trace.first("stopped"))) return;
-    result.notes.push_back(fmt::format("After its training was cut short, the script {}.", how_it_ended(trace)));
+  if (!trace.failed() && !trace.failed_after_cut() && !trace.timed_out) return;
+  result.complete = false;
+  if (trace.failed_after_cut()) {
     const Json* error = trace.first("error");
-    if (!error || trace.first("stopped")) return;
-    result.complete = false;
     result.add({.id = "script-error",
-                .location = location_of(*error),
-                .detail = "The script raised an error here, after an epoch had been cut short, which may be the cause.",
-                .advice = "Later lines were not checked. To reach them, give the script so little data that an epoch "
-                          "has four batches or fewer."});
+                .location = error ? location_of(*error) : std::nullopt,
+                .detail = fmt::format("After check had cut an epoch short, which may be the cause, the script {}",
+                                      how_it_ended(trace)),
+                .advice = "Later lines were not checked, and a whole epoch takes too long. To reach them, give the "
+                          "script less data."});
     return;
   }
-  result.complete = false;
   if (trace.timed_out && result.examined > 0) {
     result.notes.emplace_back("The time limit ended the script, so later lines were not checked; raise --timeout.");
     return;

@@ -22,6 +22,8 @@ struct Trace {
   const Json* first(std::string_view kind) const;
   // By its own doing: not at the time limit, and not because we cut or stopped it.
   bool failed() const;
+  // By its own doing or through our cut: this trace cannot tell.
+  bool failed_after_cut() const;
 };
 
 // Runs the command with the user's files protected. The trace holds a "torch" fact; if there is none, or that

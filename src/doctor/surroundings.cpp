@@ -6,6 +6,7 @@
 #include <map>
 
 #include "doctor/checks.h"
+#include "knowledge/watermarks.h"
 #include "launch/reply.h"
 
 namespace torchpulse::doctor {
@@ -48,18 +49,17 @@ class MpsVariables {
   }
 
   void judge_watermarks() {
-    constexpr double kDefaultHigh = 1.7, kDefaultLow = 1.4, kLargest = 2;
-    const double high = number(kHighWatermark, kDefaultHigh);
-    const double low = number(kLowWatermark, kDefaultLow);
-    if (!(high >= 0 && high <= kLargest)) {
+    constexpr Watermarks kDefaults;
+    const Watermarks given{number(kHighWatermark, kDefaults.high), number(kLowWatermark, kDefaults.low)};
+    const auto [high, low] = given;
+    if (!given.high_is_valid()) {
       return flag(kHighWatermark, Grade::fail, "makes the first GPU tensor fail", "Unset it, or use 0 to 2.");
     }
-    const double ceiling = high == 0 ? kLargest : high;
-    if (!(low >= 0 && low <= ceiling)) {
+    if (!given.low_is_valid()) {
       flag(values_.contains(kLowWatermark) ? kLowWatermark : kHighWatermark, Grade::fail,
            fmt::format("makes the first GPU tensor fail with \"invalid low watermark ratio {:g}\"", low),
-           fmt::format("Set {} to a value from 0 to {:g}, or unset both ratios.", kLowWatermark, ceiling));
-    } else if (high == 0 || high > kDefaultHigh) {
+           fmt::format("Set {} to a value from 0 to {:g}, or unset both ratios.", kLowWatermark, given.largest_low()));
+    } else if (high == 0 || high > kDefaults.high) {
       flag(kHighWatermark, Grade::notice,
            fmt::format("{} the limit on GPU memory: a run that grows can freeze the Mac",
                        high == 0 ? "removes" : "raises"),

@@ -73,9 +73,77 @@ def test_lists_every_cuda_habit_in_one_go_and_leaves_files_alone(project, python
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_raises_no_false_alarm(project, python):
+def test_finds_what_runs_on_linux_and_fails_on_a_mac(project, python):
     skip_unless_supported(project, python)
-    result = check(project, "sound.py", python=python, status=0)
+    result = check(project, "mac_faults.py", python=python)
+    assert_problems_are_as_commented(result, "mac_faults.py")
+    details = " ".join(problem["detail"] for problem in result["problems"])
+    for cause in ("collate_fn to each worker", "a lambda (mac_faults.py:", "type lock", "class Guarded", "reads scale"):
+        assert cause in details
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_judges_by_the_installed_release(project, python):
+    skip_unless_supported(project, python)
+    result = check(project, "by_release.py", python=python, status=None)
+    expected = {
+        (line, id, bool(mark))
+        for line, (id, spans) in comments("by_release.py", r"([\w-]+) (2\..*)").items()
+        for first, dash, last, mark in re.findall(r"([\d.]+)(-?)([\d.]*)(!?)", spans)
+        if release(first) <= release(result["torch_version"]) <= release((last or "never") if dash else first)
+    }
+    found = {(item["location"]["line"], item["id"], item["severity"] == "error") for item in result["problems"]}
+    assert found == expected and expected and result["complete"]
+
+
+ENDLESS_LOADER = """
+    import itertools, torch
+    class Endless(torch.utils.data.DataLoader):
+        def __init__(self, size):
+            super().__init__(torch.ones(size, 1), sampler=itertools.cycle(range(size)))
+            self.batches = super().__iter__()
+        def __iter__(self):
+            for _ in range(len(self.dataset)):
+                yield next(self.batches)
+    weight = torch.ones(1, device="mps", requires_grad=True)
+    loader = Endless(100_000)
+    for epoch in range(2):
+        for batch in loader:
+            loss = (weight * batch.to("mps")).sum()
+            loss.backward()
+        loss.double()
+        del loss
+    """
+COUNTED_BATCHES = """
+    import torch
+    weight = torch.ones(1, device="mps", requires_grad=True)
+    batches = iter(torch.utils.data.DataLoader(torch.ones(40, 1)))
+    for _ in range(40):
+        (weight * next(batches).to("mps")).sum().backward()
+    weight.double()
+    """
+
+
+@pytest.mark.parametrize("source, line", [(ENDLESS_LOADER, 15), (COUNTED_BATCHES, 6)], ids=["endless", "counted"])
+def test_reaches_the_lines_after_a_loop_that_expects_a_whole_epoch(project, source, line):
+    project.write("train.py", source)
+    result = project.json("check", "--json", "train.py", status=1)
+    assert [(problem["id"], problem["location"]["line"]) for problem in result["problems"]] == [("float64", line)]
+    assert result["complete"]
+
+
+@pytest.mark.long
+def test_a_script_that_a_cut_may_have_broken_is_not_ready(project):
+    project.write("train.py", COUNTED_BATCHES.replace("40", "1_000_000"))
+    screen = project.torchpulse("check", "train.py", status=1).stdout
+    assert "had cut an epoch short" in screen and "Not checked to the end" in screen
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("name", ["sound.py", "sound_workers.py"])
+def test_raises_no_false_alarm(project, name, python):
+    skip_unless_supported(project, python)
+    result = check(project, name, python=python, status=0)
     assert (result["problems"], result["notes"], result["complete"]) == ([], [], True)
 
 
@@ -129,6 +197,21 @@ def test_against_cpu_names_the_planted_layers_and_no_other(project, python):
     assert "output" in forward["detail"] and "gradient" in backward["detail"]
     assert forward["location"]["file"] == "planted.py"
     assert result["notes"] == ["Not compared, as they draw random numbers: noise."]
+
+
+def test_against_cpu_on_the_simulated_mac(simulated_mac):
+    result = check(simulated_mac, "planted.py", "wrong", options=["--against-cpu"])
+    assert [(problem["id"], problem["op"]) for problem in result["problems"]] == [
+        ("wrong-result", "scale"),
+        ("wrong-result", "slope"),
+    ]
+    assert (result["device"], result["complete"]) == ("mps", True) and result["layers"] >= 12
+
+
+@pytest.mark.long
+def test_against_cpu_passes_a_right_model_on_the_simulated_mac(simulated_mac):
+    screen = simulated_mac.torchpulse("check", "--against-cpu", SCRIPTS / "planted.py", "right").stdout
+    assert "on mps and on the CPU: outputs and gradients agree" in screen
 
 
 @pytest.mark.long

@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
-from torchpulse._check import copies, mixing, operators, placement, trace_log
+from torchpulse._check import copies, guards, habits, mixing, operators, placement, trace_log
 
 _ATTRIBUTES_ON_GPU = {"device": placement.GPU, "is_mps": True, "is_cpu": False}
 _NAMES_ONLY = {"device", "_parse_to", "__set__", "__delete__"}
@@ -18,6 +18,7 @@ _METHOD_DEVICES = {"cpu": "cpu", "cuda": "cuda"}
 _PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}
 _AUTOCAST = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "conv1d", "conv2d", "conv3d", "layer_norm"}
 _AUTOCAST |= {"conv_transpose2d", "scaled_dot_product_attention", "multi_head_attention_forward"}
+_PRODUCTS = _AUTOCAST - {"layer_norm"} | {"einsum", "rmatmul"}
 
 
 def device_type(device: Any) -> str:
@@ -41,6 +42,8 @@ def _retype(args: tuple, kwargs: dict) -> tuple[str | None, tuple, dict]:
     parts = (wanted if isinstance(wanted, str) else f"{wanted.__module__}.{wanted.__name__}").split(".")
     if parts[1] not in ("cuda", "mps"):
         return "cpu", args, kwargs
+    if parts[1] == "mps":
+        habits.report("type_string")
     return parts[1], (args[0], f"torch.{parts[-1]}"), {}
 
 
@@ -123,6 +126,9 @@ def _follow_inputs(func: Callable, name: str, args: tuple, kwargs: dict, inputs:
     mixing.examine(name, inputs, kwargs)
     if name == "get_device":
         return 0
+    habits.examine(func, name, args, kwargs)
+    if name.strip("_") in _PRODUCTS and _autocast_is_on():
+        guards.notice_half_precision()
     if name in _AUTOCAST and _autocast_is_on():
         # Autocast for MPS leaves CPU tensors alone, so the types that it would have matched may differ.
         args = tuple(arg.float() if isinstance(arg, torch.Tensor) and arg.is_floating_point() else arg for arg in args)

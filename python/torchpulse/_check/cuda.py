@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchpulse._check import calls, copies, placement, trace_log
+from torchpulse._check import calls, copies, guards, placement, trace_log
 from torchpulse._check.mac import MEMORY_BYTES, Inert, constant, replace_class
 from torchpulse._guest import patch
 
@@ -84,8 +84,11 @@ def _watch_mixed_precision() -> None:
         def init(real: Callable, self: Any, /, *args: Any, **kwargs: Any) -> None:
             device = "cuda" if device_key is None else args[0] if args else kwargs.get(device_key, "cuda")
             enabled = args[enabled_at] if len(args) > enabled_at else kwargs.get("enabled", True)
-            if enabled and type(self) is owner and calls.device_type(device) == "cuda" and trace_log.called_by_user():
-                _report(call, "silent")
+            if type(self) is owner and trace_log.called_by_user():
+                if enabled and calls.device_type(device) == "cuda":
+                    _report(call, "silent")
+                elif not enabled and isinstance(self, torch.autocast):
+                    guards.remember(self, call.replace('"cuda"', f'"{device}"'))
             real(self, *args, **kwargs)
 
         patch.permanent.wrap(owner, "__init__", init)
@@ -133,6 +136,7 @@ def stand_in() -> None:
         _intercept_tensor_type(f"{name}Tensor")
     _intercept_default_tensor_type()
     _watch_mixed_precision()
+    guards.watch()
     patch.permanent.set(torch.Tensor, "record_stream", lambda *_args: _report("Tensor.record_stream", "raises"))
     if torch.distributed.is_available():
         _swap_argument(torch.distributed, "init_process_group", "backend", 0, "nccl", "gloo")

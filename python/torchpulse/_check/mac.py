@@ -1,7 +1,6 @@
 """Makes PyTorch answer as it does on a Mac with Apple Silicon, so scripts and libraries take their paths for one."""
 
 import contextlib
-import multiprocessing
 import platform
 import threading
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from torch.utils import checkpoint
 from torch.utils._device import DeviceContext, _device_constructors
 
-from torchpulse._check import calls, copies, operators, placement, trace_log
+from torchpulse._check import calls, copies, generators, habits, operators, placement, trace_log, workers
 from torchpulse._guest import main_guard, patch
 
 MEMORY_BYTES = 16 << 30
@@ -54,6 +53,15 @@ def _is_available() -> bool:
     return True
 
 
+def _accelerator_memory(answer: Callable) -> Callable:
+    def call(*_args: object, **_kwargs: object) -> object:
+        if trace_log.called_by_user():
+            habits.report("accelerator_memory")
+        return answer()
+
+    return call
+
+
 def _answer_as_a_mac() -> None:
     yes, nothing, some_memory = constant(True), constant(None), constant(MEMORY_BYTES // 16)
     mps = constant(torch.device("mps"))
@@ -77,9 +85,11 @@ def _answer_as_a_mac() -> None:
     _replace(torch.mps, recommended_max_memory=constant(MEMORY_BYTES))
     accelerator = getattr(torch, "accelerator", None)
     _replace(accelerator, **shared, current_accelerator=mps, current_device_index=constant(0), device_index=Inert)
-    _replace(accelerator, set_device_index=nothing, reset_peak_memory_stats=nothing)
+    _replace(accelerator, set_device_index=nothing, reset_peak_memory_stats=_accelerator_memory(nothing))
+    _replace(accelerator, empty_cache=_accelerator_memory(copies.wait), memory_stats=_accelerator_memory(constant({})))
+    _replace(accelerator, get_memory_info=_accelerator_memory(constant((MEMORY_BYTES, MEMORY_BYTES))))
     for name in ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"):
-        _replace(accelerator, **{name: some_memory})
+        _replace(accelerator, **{name: _accelerator_memory(some_memory)})
 
 
 def replace_class(owner: object, name: str, create: Callable) -> None:
@@ -102,8 +112,8 @@ def replace_class(owner: object, name: str, create: Callable) -> None:
 
 def _accept_gpu_objects() -> None:
     def generator(real: type, device: Any = "cpu") -> Any:
-        calls.names_gpu(calls.device_type(device), 'torch.Generator(device="cuda")')
-        return real()
+        on_gpu = calls.names_gpu(calls.device_type(device), 'torch.Generator(device="cuda")')
+        return generators.GpuGenerator() if on_gpu else real()
 
     def stream_or_event(real: type, device: Any = "mps", **options: Any) -> Any:
         on_gpu = calls.names_gpu(calls.device_type(device or "mps"), f'torch.{real.__name__}(device="cuda")')
@@ -132,13 +142,21 @@ def _accept_gpu_checkpoints() -> None:
 def _accept_a_default_device() -> None:
     def construct(context: Any, func: Callable, _types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if func in _device_constructors() and kwargs.get("device") is None:
-            return calls.handle(func, args, {**kwargs, "device": context.device})
-        return func(*args, **kwargs)
+        if func not in _device_constructors() or kwargs.get("device") is not None:
+            return func(*args, **kwargs)
+        if context._torchpulse_guarded and workers.ignores_guarded_settings():
+            return func(*args, **kwargs)
+        kwargs = {**kwargs, "device": context.device}
+        # This mode may lie above ours or beneath it.
+        is_above = any(isinstance(mode, calls.Calls) for mode in torch.overrides._get_current_function_mode_stack())
+        with generators.following_default_device(None if trace_log.called_by_user() else context._torchpulse_place):
+            return func(*args, **kwargs) if is_above else calls.handle(func, args, kwargs)
 
     def init(real_init: Callable, context: Any, device: Any) -> None:
         on_gpu = calls.names_gpu(calls.device_type(device), '"cuda" as the default device')
         real_init(context, placement.GPU if on_gpu else device)
+        context._torchpulse_place = trace_log.here()
+        context._torchpulse_guarded = on_gpu and not main_guard.is_missing()
 
     patch.permanent.wrap(DeviceContext, "__init__", init)
     patch.permanent.set(DeviceContext, "__torch_function__", construct)
@@ -157,17 +175,6 @@ def _accept_recomputation() -> None:
     """It compares devices, and would see the real one in the forward pass and the pretended one in the backward."""
     checks = checkpoint._allowed_determinism_checks_to_fns
     patch.permanent.set(checkpoint, "_allowed_determinism_checks_to_fns", {**checks, "default": checks["none"]})
-
-
-def _watch_loaders() -> None:
-    def without_pinning(iterate: Callable, loader: Any) -> Any:
-        loader.pin_memory = False
-        may_ask_to_fork = loader.multiprocessing_context or multiprocessing.get_start_method(allow_none=True) == "fork"
-        if loader.num_workers > 0 and not may_ask_to_fork and main_guard.is_missing():
-            trace_log.once("unguarded_workers", trace_log.here())
-        return iterate(loader)
-
-    patch.permanent.wrap(torch.utils.data.DataLoader, "__iter__", without_pinning)
 
 
 def _never_compile() -> None:
@@ -210,7 +217,7 @@ def pretend() -> None:
     _accept_a_default_device()
     _group_by_pretended_device()
     _accept_recomputation()
-    _watch_loaders()
+    workers.watch()
     _never_compile()
     patch.permanent.set(
         torch.autograd.Variable, "_execution_engine", _Engine(torch.autograd.Variable._execution_engine)

@@ -1,6 +1,7 @@
 """Sees each operator that reaches a kernel, in the backward pass too, and reports it with its arguments."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchpulse._check import copies, placement, shortcut, trace_log
+from torchpulse._check import copies, generators, placement, shapes, shortcut, trace_log
 
 _LINE = "torchpulse.line"
 _MOST_VARIANTS = 64
@@ -44,7 +45,8 @@ def _node_of(tensor: torch.Tensor) -> Any:
 def _describe(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         shape = [] if value.is_nested else list(value.size())
-        return {"dtype": str(value.dtype)[6:], "shape": shape, "layout": str(value.layout)[6:]}
+        described = {"dtype": str(value.dtype)[6:], "shape": shape, "layout": str(value.layout)[6:]}
+        return described if placement.on_gpu(value) else {**described, "on_cpu": True}
     if isinstance(value, (list, tuple)):
         return [_describe(item) for item in value[:8]]
     is_plain = isinstance(value, (bool, int, str)) or (isinstance(value, float) and math.isfinite(value))
@@ -63,14 +65,26 @@ def _is_made_of_others(op: Any) -> bool:
     return _has_kernel(op, "CompositeImplicitAutograd") and not _has_kernel(op, "CPU")
 
 
+@cache
+def _report_watermarks() -> None:
+    """The allocator reads them for the first tensor on the GPU."""
+    ratios = {name: os.environ.get(f"PYTORCH_MPS_{name.upper()}_WATERMARK_RATIO") for name in ("high", "low")}
+    trace_log.write("watermarks", trace_log.here(), **ratios)
+
+
 def _report(op: Any, arguments: dict[str, Any], result: Any, on_gpu: bool) -> None:
     node = torch._C._current_autograd_node()
     place = (node is not None and node.metadata.get(_LINE)) or trace_log.here()
+    output = next(iter(placement.tensors_in(result)), None)
+    if output is not None:
+        shapes.made(output, place)
     key = (op, place, on_gpu)
     if key in variants and (not on_gpu or len(variants[key]) >= _MOST_VARIANTS):
         return
     described = {name: _describe(value) for name, value in arguments.items()}
-    described["result"] = _describe(next(iter(placement.tensors_in(result)), None))
+    described["result"] = _describe(output)
+    if torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled():
+        described["must_be_deterministic"] = True
     seen = variants.setdefault(key, set())
     if (variant := repr(described)) not in seen:
         seen.add(variant)
@@ -91,10 +105,12 @@ def _run(op: Any, args: tuple, kwargs: dict) -> Any:
             for tensor in placement.tensors_in(arguments.get(slot.name)):
                 copies.touched(tensor, writes)
                 written += [tensor] * writes
+    generators.examine(arguments.get("generator"), on_gpu)
     start = time.thread_time()
     result = shortcut.run(op, args, kwargs) if on_gpu else op(*args, **kwargs)
     seconds = time.thread_time() - start
     if on_gpu:
+        _report_watermarks()
         placement.mark_new(placement.tensors_in(result), inputs)
         # PyTorch's own code fills tensors that it made beside the real, CPU, device of its inputs.
         for tensor in written:

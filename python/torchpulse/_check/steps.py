@@ -1,20 +1,24 @@
 """Ends the script once its steps show nothing new. A running epoch is cut short first, to reach the evaluation."""
 
+import inspect
+import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from torchpulse import _probe
-from torchpulse._check import copies, operators, trace_log
+from torchpulse._check import copies, operators, shapes, trace_log
 from torchpulse._guest import patch, user_code
 
 _QUIET_STEPS = 4
 # A loop that cannot be cut gets longer, in case it is short and more of the script follows.
 _QUIET_STEPS_WITHOUT_LOADER = 20
+_OPERATORS_WITHOUT_LOADER = 5000
 # For a loop with no module, backward call or optimizer.
 _QUIET_OPERATORS = 5000
 # In operators alone, so that neither imports nor a busy machine decide how much is checked.
@@ -24,11 +28,22 @@ _BATCHES_AFTER_CUT = 2
 _EVALUATION_BATCHES, _EVALUATION_SECONDS = 1000, 15
 # A step of training counts as 1. Any other call counts for less, since training may yet follow it.
 _OTHER_CALL = 1 / 32
+# What a second pass may spend on whole epochs, for a script that failed after a cut.
+_WHOLE_OPERATORS, _WHOLE_SECONDS = 100_000, 30
 _LEAVES_THE_MACHINE = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "socket.getaddrinfo"}
+
+
+class _Cut(StopIteration):
+    def __init__(self, iterator: Any) -> None:
+        self.iterator = iterator
 
 
 class _Steps:
     def __init__(self) -> None:
+        self.may_cut = os.environ.get("TORCHPULSE_CHECK_WHOLE_EPOCHS") != "1"
+        self.in_whole_epoch = False
+        self.operators = 0
+        self.unfed_model = 0
         self.has_optimizer = False
         self.known = 0
         self.quiet = 0.0
@@ -55,28 +70,41 @@ class _Steps:
             self.trained += 1
         elif time.monotonic() < self.evaluating_until:
             weight = 0
-        self.quiet = self.quiet + weight if len(operators.variants) == self.known else 0
-        self.known = len(operators.variants)
+        if self.in_whole_epoch:
+            return
+        known = len(operators.variants) + shapes.count()
+        self.quiet = self.quiet + weight if known == self.known else 0
+        self.known = known
         is_long = evidence == "optimizer" and self.seconds > _LONG_SECONDS
         if self.was_cut and evidence == "optimizer" and (is_long or self.quiet >= 1):
             trace_log.stop()
         enough = _QUIET_STEPS if self.batches else _QUIET_STEPS_WITHOUT_LOADER
-        if self.quiet >= enough or (is_long and not self.cutting):
+        is_cheap = not self.batches and self.operators < _OPERATORS_WITHOUT_LOADER
+        if (self.quiet >= enough and not is_cheap) or (is_long and not self.cutting):
             if self.cutting or not self.batches:
                 trace_log.stop()
             self.cutting, self.quiet = True, 0
 
     def count_operator(self, seconds: float) -> None:
         self.seconds += seconds
+        self.operators += 1
+        if self.in_whole_epoch and (self.operators > _WHOLE_OPERATORS or self.seconds > _WHOLE_SECONDS):
+            trace_log.write("gave_up")
+            trace_log.stop()
         if not self.began and not self.has_optimizer:
             self.quiet_operators = self.quiet_operators + 1 if len(operators.variants) == self.known else 0
             self.known = len(operators.variants)
             if self.quiet_operators >= _QUIET_OPERATORS:
                 trace_log.stop()
 
-    def enter_module(self, module: torch.nn.Module, _args: tuple) -> None:
-        if self.depth == 0 and next(module.parameters(), None) is not None:
-            self.advance("forward", id(module))
+    def enter_module(self, module: torch.nn.Module, args: tuple) -> None:
+        if self.depth == 0:
+            self.unfed_model = id(module) if next(module.parameters(), None) is not None else 0
+            if self.unfed_model:
+                self.advance("forward", id(module))
+        # This hook sees no keyword arguments, so the input may first show at a layer inside.
+        if self.unfed_model and shapes.fed(self.unfed_model, args):
+            self.unfed_model = 0
         self.depth += 1
 
     def leave_module(self, *_details: object) -> None:
@@ -85,20 +113,22 @@ class _Steps:
     def may_fetch(self, iterator: Any) -> bool:
         self.batches += 1
         _probe.count_call("next", 0)
+        if iterator._num_yielded == 0:
+            iterator._torchpulse_cut_at = 0
         if iterator._num_yielded <= 1:  # the first batch also waits for the workers to start
             iterator._torchpulse_start = (self.trained, time.monotonic())
-        self.evaluating_until = 0
-        if not self.cutting or iterator._num_yielded < _BATCHES_AFTER_CUT:
+        self.evaluating_until, self.in_whole_epoch = 0, False
+        if not self.cutting or iterator._num_yielded - getattr(iterator, "_torchpulse_cut_at", 0) < _BATCHES_AFTER_CUT:
             return True
         if self._is_short_evaluation(iterator):
             if iterator._num_yielded < len(iterator):
                 self.evaluating_until = time.monotonic() + _EVALUATION_SECONDS
             return True
         if not self.was_cut:
-            trace_log.write("cut")
+            trace_log.write("cut" if self.may_cut else "spared")
             sys.addaudithook(_stop_before_publishing)
-        self.was_cut = True
-        return False
+        self.was_cut, self.in_whole_epoch = True, not self.may_cut
+        return self.in_whole_epoch
 
     def _is_short_evaluation(self, iterator: Any) -> bool:
         try:
@@ -114,6 +144,22 @@ def _stop_before_publishing(event: str, details: tuple) -> None:
     """After a cut the script may believe that its training is complete, and upload the model."""
     if event in _LEAVES_THE_MACHINE or (event == "socket.connect" and isinstance(details[1], tuple)):
         trace_log.stop()
+
+
+def _end_epoch_at_cut(iterate: Callable, /, *args: Any) -> Iterator:
+    """For a loader that takes each epoch from one endless iterator, and so expects no StopIteration."""
+    try:
+        yield from iterate(*args)
+    except RuntimeError as error:
+        if not isinstance(cut := error.__cause__, _Cut):
+            raise
+        cut.iterator._torchpulse_cut_at = cut.iterator._num_yielded
+
+
+def _watch_loader_class(cls: type, /, **options: Any) -> None:
+    super(DataLoader, cls).__init_subclass__(**options)  # type: ignore[arg-type]
+    if inspect.isgeneratorfunction(vars(cls).get("__iter__")):
+        patch.permanent.wrap(cls, "__iter__", _end_epoch_at_cut)
 
 
 def _calling_line() -> int:
@@ -140,12 +186,13 @@ def stop_when_nothing_is_new() -> None:
 
     def next_batch(fetch: Any, iterator: Any) -> Any:
         if not steps.may_fetch(iterator):
-            raise StopIteration
+            raise _Cut(iterator)
         return fetch(iterator)
 
     patch.permanent.wrap(torch.optim.Optimizer, "__init__", create_optimizer)
     patch.permanent.wrap(torch.autograd, "backward", run_backward)
     patch.permanent.wrap(_BaseDataLoaderIter, "__next__", next_batch)
+    patch.permanent.set(DataLoader, "__init_subclass__", classmethod(_watch_loader_class))
     operators.after_each_on_gpu.append(steps.count_operator)
     register_optimizer_step_post_hook(lambda optimizer, *_: steps.advance("optimizer", _first_parameter(optimizer)))
     torch.nn.modules.module.register_module_forward_pre_hook(steps.enter_module)

@@ -34,10 +34,10 @@ def here() -> Place:
     return place_of(user_frame() or user_frame(sys._current_frames().get(threading.main_thread().ident or 0)))
 
 
-def called_by_user() -> bool:
-    """Whether the nearest caller outside this package and its patches is the user's code, and not a library's."""
+def called_by_user(through: tuple[str, ...] = ()) -> bool:
+    """Whether the nearest caller outside our patches, and the modules named, is the user's code and not a library's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") in (__package__, patch.__package__):
+    while frame and str(frame.f_globals.get("__name__")).startswith(("torchpulse._", *through)):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)
 

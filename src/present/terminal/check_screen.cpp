@@ -25,15 +25,15 @@ std::string check_verdict(const CheckResult& result) {
   if (result.against_cpu) {
     const std::string scope =
         fmt::format("Compared {} on {} and on the CPU", counted(result.examined, "layer"), result.device);
-    if (failures == 0) return scope + ": outputs and gradients agree.";
-    const Problem& first = result.problems.front();
-    return first.id == "wrong-result" ? fmt::format("{}. The first that disagrees is {}.", scope, first.op)
-                                      : scope + ", and could not finish.";
+    if (result.ready()) return scope + ": outputs and gradients agree.";
+    if (failures == 0 || result.problems.front().id != "wrong-result") return scope + ", and could not finish.";
+    return fmt::format("{}. The first that disagrees is {}.", scope, result.problems.front().op);
   }
+  const char* verdict = result.complete ? "Nothing would fail on a Mac" : "Not checked to the end";
+  if (failures > 0) verdict = "Not ready for a Mac's GPU";
   const auto warnings = static_cast<int64_t>(result.problems.size()) - failures;
   return fmt::format(
-      "{} under PyTorch {}: {}, {} in {}{}.",
-      failures > 0 ? "Not ready for a Mac's GPU" : "Nothing would fail on a Mac", result.torch_version,
+      "{} under PyTorch {}: {}, {} in {}{}.", verdict, result.torch_version,
       result.problems.empty() ? "no problems" : counted(failures, "failure") + ", " + counted(warnings, "warning"),
       counted(result.examined, "operator"), result.steps ? counted(result.steps, "step") : "one pass",
       result.complete ? "" : ", ended early");

@@ -81,6 +81,29 @@ TEST(KernelLimits, HoldOnlyForTheirArgumentsAndReleases) {
   EXPECT_FALSE(broken_limit("cat", {{"tensors", Json::array({half})}, {"result", half}}, {2, 2}));
 }
 
+TEST(KernelLimits, KnowTypesAndOptionsByRelease) {
+  const Json long_self = {{"dtype", "int64"}}, complex = {{"dtype", "complex64"}}, real = {{"dtype", "float32"}};
+  const Json float8 = {{"dtype", "float8_e4m3fn"}}, float8_on_cpu = {{"dtype", "float8_e4m3fn"}, {"on_cpu", true}};
+  const std::tuple<const char*, Json, int> last_rejected[] = {
+      {"clone", {{"self", float8_on_cpu}, {"result", float8}}, 14},
+      {"scatter_reduce.two", {{"self", long_self}, {"reduce", "amax"}}, 12},
+      {"gather", {{"sparse_grad", true}}, 12},
+      {"gather", {{"self", complex}, {"result", complex}}, 11},
+      {"linalg_vector_norm", {{"self", complex}, {"result", real}}, 11},
+      {"index_put_", {{"self", long_self}, {"accumulate", true}, {"result", long_self}}, 7},
+      {"div.Tensor_mode", {{"rounding_mode", "trunc"}, {"result", {{"dtype", "float16"}}}}, 7},
+  };
+  for (const auto& [op, arguments, minor] : last_rejected) {
+    EXPECT_TRUE(broken_limit(op, arguments, {2, minor})) << op;
+    EXPECT_FALSE(broken_limit(op, arguments, {2, minor + 1})) << op;
+    EXPECT_FALSE(broken_limit(op, {{"self", real}, {"result", real}}, {2, minor})) << op;
+  }
+  Json summing = {{"accumulate", true}, {"result", real}};
+  EXPECT_FALSE(broken_limit("index_put", summing, {2, 13}));
+  summing["must_be_deterministic"] = true;
+  EXPECT_TRUE(broken_limit("index_put", summing, {2, 13}));
+}
+
 Trace trace_of(std::vector<Json> facts, const char* fallback = "0") {
   facts.push_back({{"kind", "torch"}, {"version", "2.10.0"}, {"fallback", fallback}});
   return {.facts = facts};
@@ -142,15 +165,74 @@ TEST(Check, ACrashFailsUnlessWeCutTheTrainingShort) {
   trace.exit = {.signal = SIGSEGV};
   EXPECT_THAT(judged(trace), ElementsAre("0 script-error!"));
   trace.facts.push_back({{"kind", "cut"}});
-  EXPECT_THAT(judged(trace), IsEmpty());
+  EXPECT_THAT(judged(trace), ElementsAre("0 script-error"));
   trace.facts.push_back(fact_at(9, {{"kind", "error"}}));
   EXPECT_THAT(judged(trace), ElementsAre("9 script-error"));
-  EXPECT_FALSE(judge_for_mps(trace, nullptr, kSmallTable).complete);
 
   Trace idle = trace_of({});
   idle.exit = {.signal = SIGKILL};
   idle.timed_out = true;
   EXPECT_THROW(judged(idle), Error);
+}
+
+TEST(Check, AScriptThatEndedEarlyIsNeverReady) {
+  Trace broken = trace_of({op_at(7, "aten::shared"), {{"kind", "cut"}}});
+  broken.exit = {.code = 1};
+  Trace late = trace_of({op_at(7, "aten::shared")});
+  late.timed_out = true;
+  Trace refused = trace_of({op_at(7, "aten::shared"), {{"kind", "step"}, {"evidence", "backward"}}});
+  refused.obstacle = "a write was refused";
+  for (const Trace& trace : {broken, late, refused}) {
+    const CheckResult result = judge_for_mps(trace, nullptr, kSmallTable);
+    EXPECT_FALSE(result.has_failure());
+    EXPECT_EQ(check_json(result).at("ready"), false);
+    EXPECT_THAT(check_screen(result, {}), HasSubstr("Not checked to the end"));
+  }
+}
+
+TEST(Check, AttentionDropoutIsJudgedByTheRelease) {
+  const auto fails_in = [](int minor) -> std::optional<bool> {
+    const auto problem = judge_habit({{"habit", "attention_dropout"}}, {2, minor});
+    return problem ? std::optional(problem->fails) : std::nullopt;
+  };
+  EXPECT_EQ(fails_in(11), std::nullopt);
+  EXPECT_EQ(fails_in(12), false);
+  EXPECT_EQ(fails_in(13), true);
+  EXPECT_EQ(fails_in(15), true);
+  EXPECT_EQ(fails_in(16), false);
+}
+
+TEST(Check, WorkersOnlyWarnIfTheScriptTestsItsPlatform) {
+  Json fact = fact_at(3, {{"kind", "workers"}, {"fault", "local"}, {"culprit", "a {lambda}"}});
+  EXPECT_THAT(judged(trace_of({fact})), ElementsAre("3 missing-in-workers!"));
+  fact["asks_platform"] = true;
+  EXPECT_THAT(judged(trace_of({fact})), ElementsAre("3 missing-in-workers"));
+}
+
+TEST(Check, WarnsOfShapesThatKeepChanging) {
+  const auto warns = [](const std::vector<int>& lengths, int last_batch = 8) {
+    std::vector<Json> calls;
+    calls.reserve(lengths.size());
+    for (const int length : lengths) calls.push_back({{"kind", "shape"}, {"shape", {8, length}}});
+    calls.back()["shape"][0] = last_batch;
+    return judge_shapes(trace_of(calls), static_cast<int>(lengths.size()), {2, 16}).has_value();
+  };
+  EXPECT_TRUE(warns({31, 17, 90, 44}));
+  EXPECT_TRUE(warns({1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}));
+  EXPECT_FALSE(warns({31, 17}));
+  EXPECT_FALSE(warns({31, 17, 90, 44, 17, 90}));
+  EXPECT_FALSE(warns({64, 192, 128, 320}, 3));
+  EXPECT_FALSE(warns({50, 50, 50, 50}, 3));
+}
+
+TEST(Check, AHighWatermarkNeedsALowOneBeneathIt) {
+  const auto with = [](const Json& high, const Json& low) {
+    return judged(trace_of({fact_at(2, {{"kind", "watermarks"}, {"high", high}, {"low", low}})}));
+  };
+  EXPECT_THAT(with("0.7", nullptr), ElementsAre("2 bad-watermark!"));
+  EXPECT_THAT(with("0.7", "0.5"), IsEmpty());
+  EXPECT_THAT(with("0.0", nullptr), IsEmpty());
+  EXPECT_THAT(with(nullptr, nullptr), IsEmpty());
 }
 
 TEST(Check, ShowsSourceAsText) {
