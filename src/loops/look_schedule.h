@@ -45,6 +45,10 @@ class LookSchedule {
     return Action::begin;
   }
 
+  // Until then after_step() has nothing to do but count, and count_quiet_step() can take its place.
+  int64_t quiet_until_ns() const { return looking_ ? 0 : due_ns_; }
+  void count_quiet_step() { ++steps_; }
+
   // The whole steps that the present look has seen.
   int64_t steps_seen() const { return looking_ ? steps_ + kSteps - last_step_ : 0; }
 

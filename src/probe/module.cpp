@@ -229,6 +229,7 @@ PyObject* py_device_seen(PyObject*, PyObject*) {
 
 PyObject* py_tick_soon(PyObject*, PyObject*) {
   state.now.next_tick_ns = 0;
+  state.now.backlog.open_until_ns = 0;
   return none();
 }
 

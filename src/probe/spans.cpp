@@ -44,6 +44,15 @@ bool tick(int64_t time_ns) {
   return static_cast<bool>(pause);
 }
 
+// Under a weaker source any call might be better evidence, which the hooks must know at once.
+void open_backlog() {
+  constexpr int64_t kShortStep = 5 * kMillisecond, kSettledSteps = 32;
+  Recording& now = state.now;
+  const bool is_short = state.typical_step_ns.load(std::memory_order_relaxed) < kShortStep;
+  if (is_short && now.steps >= kSettledSteps && now.source >= StepSource::optimizer)
+    now.backlog.open_until_ns = std::min(now.next_tick_ns, now.looks.quiet_until_ns());
+}
+
 }  // namespace
 
 bool after_step() {
@@ -57,6 +66,7 @@ bool after_step() {
   const Action action = now.looks.after_step(time_ns);
   if (action == Action::end && !end_look(loops::LookSchedule::kSteps)) return false;
   if (!tick(time_ns)) return false;
+  open_backlog();
   return action != Action::begin || call_back(state.callbacks.begin_look.get());
 }
 

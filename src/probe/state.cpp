@@ -68,6 +68,20 @@ void disconnect(Mode next) {
   for (const auto& entry : ended.file_kinds) Py_DECREF(entry.first);
 }
 
+bool feed_segmenter(const Event& event) {
+  Recording& now = state.now;
+  for (size_t index = 0; index < now.backlog.size; ++index) {
+    if (!now.segmenter.feed(now.backlog.events[index])) continue;
+    ++now.steps;
+    now.looks.count_quiet_step();
+  }
+  now.backlog.size = 0;
+  now.backlog.open_until_ns = 0;
+  const bool begins_step = now.segmenter.feed(event);
+  now.source = now.segmenter.source();
+  return begins_step;
+}
+
 bool claim_slowly(Claim claim) {
   if (state.muted > 0) return false;
   if (state.mode == Mode::dormant) {

@@ -47,6 +47,14 @@ struct UsualSite {
   uint32_t site = 0, streak = 0, skipped = 0;
 };
 
+// Events that the segmenter has yet to read. A step's own work pushes the segmenter's code out of the cache, so short
+// steps in which nothing is due are read a dozen at a time.
+struct Backlog {
+  int64_t open_until_ns = 0;
+  size_t size = 0;
+  std::array<Event, 128> events{};
+};
+
 // All that belongs to one ring.
 struct Recording {
   wire::MappedRing mapping;
@@ -88,6 +96,7 @@ struct Recording {
   std::unordered_map<Instruction, uint32_t, InstructionHash> sites;
   std::unordered_map<std::string, uint32_t> lines, names;
   std::unordered_map<uint64_t, uint32_t> shapes;
+  Backlog backlog;
 };
 
 struct State {
@@ -111,12 +120,19 @@ inline void emit(Event event) {
   state.now.ring.write(event);
 }
 
-// For the events that the segmenter reads. True if this one begins a step.
+// Feeds the segmenter the backlog, and then this event. True if the event begins a step.
+bool feed_segmenter(const Event& event);
+
+// For the events that the segmenter reads. True if this one begins a step whose end after_step() must see.
 inline bool emit_to_segmenter(const Event& event) {
   emit(event);
-  const bool begins_step = state.now.segmenter.feed(event);
-  state.now.source = state.now.segmenter.source();
-  return begins_step;
+  Backlog& backlog = state.now.backlog;
+  const bool is_better_source = event.type == Type::step && state.now.source != StepSource::explicit_call;
+  const bool can_wait = state.last_event_ns.load(std::memory_order_relaxed) < backlog.open_until_ns &&
+                        backlog.size < backlog.events.size() && !is_better_source;
+  if (!can_wait) return feed_segmenter(event);
+  backlog.events[backlog.size++] = event;
+  return false;
 }
 
 inline bool emit_text(Event event, std::string_view text) {

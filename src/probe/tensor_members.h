@@ -14,19 +14,25 @@ class HiddenFromModes {
   static inline PyObject* guard_type = nullptr;
 
   HiddenFromModes() {
-    if (!guard_type || quietly(PyObject_CallNoArgs(is_mode_enabled)).get() != Py_True) return;
-    guard_ = quietly(PyObject_CallNoArgs(guard_type));
-    if (guard_) call_method(guard_.get(), TORCHPULSE_NAME("__enter__"));
+    if (guard_type) enter();
   }
   HiddenFromModes(const HiddenFromModes&) = delete;
   HiddenFromModes& operator=(const HiddenFromModes&) = delete;
   ~HiddenFromModes() {
-    if (!guard_) return;
+    if (guard_) leave();
+  }
+
+ private:
+  [[gnu::cold]] void enter() {
+    if (quietly(PyObject_CallNoArgs(is_mode_enabled)).get() != Py_True) return;
+    guard_ = quietly(PyObject_CallNoArgs(guard_type));
+    if (guard_) call_method(guard_.get(), TORCHPULSE_NAME("__enter__"));
+  }
+  [[gnu::cold]] void leave() {
     const HeldError held;
     quietly(PyObject_CallMethodObjArgs(guard_.get(), TORCHPULSE_NAME("__exit__"), Py_None, Py_None, Py_None, nullptr));
   }
 
- private:
   Ref guard_;
 };
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import torchpulse
+from torchpulse import _probe
 
 CASES = []
 
@@ -164,6 +165,19 @@ def replay_buffer():
         buffer[i] = 1
         train(model, optimizer)
         time.sleep(0.005)
+
+
+@case
+def short_steps():
+    """At each tick, the probe's number of the step and the true one. Between ticks it reads steps in batches."""
+    model, optimizer = parts()
+    ticks = []
+    _probe.configure({"tick": lambda counted: ticks.append([counted, step]) or 7_000_000 * (len(ticks) % 4)})
+    for step in range(600):
+        train(model, optimizer)
+        if step % 50 == 0:
+            model(torch.zeros(1, 4))
+    return ticks
 
 
 def graphs_of(work):

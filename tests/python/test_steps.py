@@ -41,6 +41,12 @@ def test_steps(loops, name, count, source, batch_size):
     assert report["missing"] == []
 
 
+def test_the_probe_counts_short_steps_as_the_recorder_does(loops):
+    counted, true = zip(*loops.results["short_steps"], strict=True)
+    assert counted == true and true[-1] > 100
+    assert loops.report("short_steps")["steps"]["count"] == 600
+
+
 def test_phases_lines_and_settings(loops):
     report = loops.report("epochs")
     used = {phase for phase, share in report["phases"].items() if share > 0}
