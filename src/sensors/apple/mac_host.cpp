@@ -1,5 +1,7 @@
 #include "sensors/apple/mac_host.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -50,7 +52,8 @@ std::vector<int> descendants_of(const KernelCalls& kernel, int pid) {
                                            kMostProcesses * sizeof(int));
     const size_t count = std::min(static_cast<size_t>(std::max(bytes, 0)) / sizeof(int), kMostProcesses);
     for (const int child : std::span(children).first(count)) {
-      if (child > 0) family.push_back(child);
+      // Under torchpulse.record() this process is the script's child, and no worker.
+      if (child > 0 && child != getpid()) family.push_back(child);
     }
   }
   return {family.begin() + 1, family.end()};

@@ -16,6 +16,9 @@ constexpr size_t kMaxDescendants = 4096;
 
 int64_t thread_cpu_ns() { return read_clock_ns(CLOCK_THREAD_CPUTIME_ID); }
 
+// Under torchpulse.record() the recorder is the script's child. Neither it nor its own children are workers.
+bool is_the_reader(int pid) { return pid == getpid(); }
+
 }  // namespace
 
 std::optional<ProcessReading> ProcessReader::read(int pid, int64_t time_ns) {
@@ -36,7 +39,7 @@ std::optional<ProcessReading> ProcessReader::read(int pid, int64_t time_ns) {
   if (time_ns >= family.searched_ns + family.search_cost_ns * kRestFactor * ranks) search(pid, family, time_ns);
   // Data workers are children of the main thread, and are seen at once.
   for (const int child : parse_pids(read_text(folder(pid) / "task" / std::to_string(pid) / "children"))) {
-    family.workers.try_emplace(child);
+    if (!is_the_reader(child)) family.workers.try_emplace(child);
   }
   for (auto worker = family.workers.begin(); worker != family.workers.end();) {
     worker = measure(worker->first, worker->second) ? std::next(worker) : family.workers.erase(worker);
@@ -58,7 +61,7 @@ void ProcessReader::search(int pid, Family& family, int64_t time_ns) const {
     parents.pop_back();
     for (; !error && task != fs::directory_iterator(); task.increment(error)) {
       for (const int child : parse_pids(read_text(task->path() / "children"))) {
-        if (found.emplace(child, family.workers[child]).second) parents.push_back(child);
+        if (!is_the_reader(child) && found.emplace(child, family.workers[child]).second) parents.push_back(child);
       }
     }
   }

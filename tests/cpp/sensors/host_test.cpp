@@ -150,7 +150,8 @@ TEST_F(FakeRoot, WhatASandboxHidesIsAbsentWithAReason) {
 TEST_F(FakeRoot, WorkersCountWithoutThePagesTheyShare) {
   put("proc/10/status", "VmHWM:\t 3072 kB\nVmRSS:\t 2048 kB\n");
   put("proc/10/stat", "10 (a) b (c) S 1 1 1 0 -1 0 0 0 0 0 150 50 7 7 20 0 1\n");
-  put("proc/10/task/10/children", "11 ");
+  put("proc/10/task/10/children", "11 " + std::to_string(getpid()));
+  put_worker(getpid(), 1000);  // the recorder, as under torchpulse.record()
   put("proc/10/task/15/children", "12 ");
   put("proc/12/task/12/children", "13 ");
   put("proc/11/smaps_rollup", "Rss: 1 kB\nPrivate_Clean: 1024 kB\nPrivate_Dirty: 9216 kB\n");
