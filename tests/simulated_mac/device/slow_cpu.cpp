@@ -30,18 +30,21 @@ bool is_cpu_work(const Values& arguments) {
   return true;
 }
 
+// The others are scopes around operators, such as a node of the backward pass.
+bool is_operator(const at::RecordFunction& call) { return std::string_view(call.name()).starts_with("aten::"); }
+
 std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& call) {
-  if (depth++ > 0) return nullptr;
+  if (!is_operator(call) || depth++ > 0) return nullptr;
   const std::string_view name = call.name();
   // These two fill a new model's weights, which would only delay the start.
-  if (!name.starts_with("aten::") || name == "aten::normal_" || name == "aten::uniform_") return nullptr;
+  if (name == "aten::normal_" || name == "aten::uniform_") return nullptr;
   const Values arguments(call.inputs().begin(), call.inputs().end());
   if (is_cpu_work(arguments)) slow_from_ns = thread_time_ns() + kCallNs + kTensorNs * std::ssize(tensors_in(arguments));
   return nullptr;
 }
 
-void after_operator(const at::RecordFunction&, at::ObserverContext*) {
-  if (--depth > 0 || !slow_from_ns) return;
+void after_operator(const at::RecordFunction& call, at::ObserverContext*) {
+  if (!is_operator(call) || --depth > 0 || !slow_from_ns) return;
   const auto arithmetic_ns = static_cast<double>(thread_time_ns() - *slow_from_ns);
   slow_from_ns.reset();
   std::this_thread::sleep_for(std::chrono::duration<double, std::nano>(arithmetic_ns * (slowdown - 1)));
