@@ -1,3 +1,5 @@
+#include "analysis/rules/cpu_fallback.h"
+
 #include <fmt/format.h>
 
 #include "analysis/rules/rules.h"
@@ -24,15 +26,15 @@ std::optional<Finding> missing_kernel(const std::optional<ExceptionNote>& error)
       .weight = 1};
 }
 
-// Empty for an operator that is rare, or that ran only outside the steps that were watched.
 std::string how_often(const CpuFallbackNote& note) {
-  if (!note.calls || !(note.steps > 0)) return "";
+  if (!recurs(note)) return "";
   const double calls = static_cast<double>(*note.calls) / static_cast<double>(*note.steps);
-  if (calls < 0.5) return "";
   return calls < 1.5 ? " in every step" : " " + counted(calls, "time") + " a step";
 }
 
 }  // namespace
+
+bool recurs(const CpuFallbackNote& note) { return note.calls && note.steps > 0 && 2 * *note.calls >= *note.steps; }
 
 Findings cpu_fallback(const RuleInput& input) {
   Findings findings;
@@ -47,7 +49,7 @@ Findings cpu_fallback(const RuleInput& input) {
                          "tensors there and back.",
                          note.op.value_or("An operator"), often),
          .advice = std::string("Use another operator, or call it once on a whole batch.") + kFindMissingKernels,
-         .weight = 0.4});
+         .weight = kFallbackWeight});
   }
   return findings;
 }

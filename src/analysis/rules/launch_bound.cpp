@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/recipe_status.h"
+#include "analysis/rules/cpu_fallback.h"
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/new_shapes.h"
 #include "analysis/rules/own_work.h"
@@ -114,6 +115,10 @@ const Site* dominant_own_line(const RuleInput& input, double host_time) {
   return time >= std::max(host_time / 2, kSlowLine) ? site : nullptr;
 }
 
+bool is_same_line(const std::optional<Location>& a, const std::optional<Location>& b) {
+  return a && b && a->file == b->file && a->line == b->line;
+}
+
 // A replay launches all of a graph at once. If it takes most of a step, the host is waiting for the GPU or has
 // nothing left to save.
 double time_in_replays(const RuleInput& input) {
@@ -145,7 +150,14 @@ Findings launch_bound(const RuleInput& input) {
   const std::string busy = overstated
                                ? "The GPU's tensors take only " + format_bytes(input.summary.peak_allocated_bytes)
                                : "The GPU works only " + share_of_step(input, *step.gpu);
-  if (const Site* site = dominant_own_line(input, host_time)) {
+  const Site* site = dominant_own_line(input, host_time);
+  // A fallback leaves the GPU idle too. It explains its own line, and is the first thing to cure on any other.
+  for (const CpuFallbackNote& fallback : notes_of<CpuFallbackNote>(input.rank)) {
+    if (!recurs(fallback)) continue;
+    if (site && is_same_line(site->location, fallback.location)) return {};
+    finding->weight = std::min(finding->weight, 0.99 * kFallbackWeight);
+  }
+  if (site) {
     const double time = input.per_step(static_cast<double>(site->time_ns));
     finding->expected_speedup = step.time / (step.time - std::min(recoverable(input, time), 0.99 * step.time));
     finding->location = location_of(site);

@@ -120,6 +120,17 @@ TEST(LaunchBound, NamesALineOfTheScriptThatKeepsTheGpuWaiting) {
   EXPECT_NEAR(*s.first().expected_speedup, 4, 0.01);
 }
 
+TEST(LaunchBound, GivesWayToAFallbackInTheLoop) {
+  const auto with_fallback = [](int line, double calls) {
+    Scenario s("mps");
+    s.steps(100, {{kOther, 30}, {kForward, 10}}).busy(0.2).site(17, kOther, "sampled", 0.5, 30).note("model", {});
+    return s.note("cpu-fallback", {{"op", "aten::mode"}, {"calls", calls}, {"steps", 4.0}}, line).problems();
+  };
+  EXPECT_THAT(with_fallback(17, 256), ElementsAre("cpu-fallback"));
+  EXPECT_THAT(with_fallback(30, 4), ElementsAre("cpu-fallback", "launch-bound"));
+  EXPECT_THAT(with_fallback(17, 1), ElementsAre("launch-bound"));
+}
+
 Scenario float32(const std::string& device, Fields extra = {}) {
   extra.insert({{"parameters", 6e7}, {"dtype", "float32"}});
   Scenario s(device);
