@@ -188,24 +188,25 @@ def test_points_at_the_users_lines_under_a_framework(project, framework):
     assert [path.name for path in project.folder.iterdir()] == ["frameworks.py"]
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_against_cpu_names_the_planted_layers_and_no_other(project, python):
-    skip_unless_supported(project, python)
-    result = check(project, "planted.py", "wrong", python=python, options=["--against-cpu"], env={"PRETEND_GPU": "1"})
+def assert_names_the_planted_layers_and_no_other(result):
     forward, backward = result["problems"]
     assert (forward["op"], backward["op"]) == ("scale", "slope")
     assert "output" in forward["detail"] and "gradient" in backward["detail"]
     assert forward["location"]["file"] == "planted.py"
     assert result["notes"] == ["Not compared, as they draw random numbers: noise."]
+    assert (result["device"], result["complete"]) == ("mps", True) and result["layers"] >= 12
 
 
 def test_against_cpu_on_the_simulated_mac(simulated_mac):
-    result = check(simulated_mac, "planted.py", "wrong", options=["--against-cpu"])
-    assert [(problem["id"], problem["op"]) for problem in result["problems"]] == [
-        ("wrong-result", "scale"),
-        ("wrong-result", "slope"),
-    ]
-    assert (result["device"], result["complete"]) == ("mps", True) and result["layers"] >= 12
+    assert_names_the_planted_layers_and_no_other(check(simulated_mac, "planted.py", "wrong", options=["--against-cpu"]))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("python", PYTHONS)
+def test_against_cpu_under_releases_that_the_simulated_mac_lacks(project, python):
+    skip_unless_supported(project, python)
+    result = check(project, "planted.py", "wrong", python=python, options=["--against-cpu"], env={"PRETEND_GPU": "1"})
+    assert_names_the_planted_layers_and_no_other(result)
 
 
 @pytest.mark.long
