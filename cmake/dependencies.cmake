@@ -28,18 +28,23 @@ function(torchpulse_header_library target header repository tag)
   target_include_directories(${target} SYSTEM INTERFACE "${folder}")
 endfunction()
 
-torchpulse_header_library(CLI11::CLI11 CLI/CLI.hpp CLIUtils/CLI11 v2.4.2)
-torchpulse_header_library(torchpulse::fmt fmt/format.h fmtlib/fmt 11.2.0)
-torchpulse_header_library(torchpulse::json nlohmann/json.hpp nlohmann/json v3.11.3)
-torchpulse_header_library(torchpulse::protozero protozero/pbf_writer.hpp mapbox/protozero v1.7.1)
+# The releases that Homebrew has, so that a Mac builds against the same ones either way.
+torchpulse_header_library(CLI11::CLI11 CLI/CLI.hpp CLIUtils/CLI11 v2.7.2)
+torchpulse_header_library(torchpulse::fmt fmt/format.h fmtlib/fmt 12.2.0)
+torchpulse_header_library(torchpulse::json nlohmann/json.hpp nlohmann/json v3.12.0)
+torchpulse_header_library(torchpulse::protozero protozero/pbf_writer.hpp mapbox/protozero v1.8.2)
 
-# macOS ships SQLite. On Linux the static library, where there is one, keeps the wheel self-contained.
-if(NOT APPLE)
+if(APPLE)
+  # The one that macOS ships. A search could find conda's, which the installed program would not find again.
+  add_library(SQLite::SQLite3 INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(SQLite::SQLite3 INTERFACE sqlite3)
+else()
+  # The static library, where there is one, keeps the wheel self-contained.
   find_library(SQLite3_LIBRARY NAMES libsqlite3.a sqlite3)
-endif()
-find_package(SQLite3 QUIET)
-if(NOT TARGET SQLite::SQLite3)
-  message(FATAL_ERROR "SQLite's headers are not installed. Run:\n  ${install_line}")
+  find_package(SQLite3 QUIET)
+  if(NOT TARGET SQLite::SQLite3)
+    message(FATAL_ERROR "SQLite's headers are not installed. Run:\n  ${install_line}")
+  endif()
 endif()
 
 find_package(Threads REQUIRED)
