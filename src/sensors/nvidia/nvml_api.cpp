@@ -9,9 +9,9 @@ namespace torchpulse::nvml {
 Api::Api(const std::string& library) {
   void* const module = dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!module) throw Error("no NVIDIA driver is installed (" + library + " cannot be loaded)");
-  const auto bind = [module](auto& function, const char* symbol, const char* older_symbol = nullptr) {
+  const auto bind = [module](auto& function, const char* symbol, const char* other_symbol = nullptr) {
     void* address = dlsym(module, symbol);
-    if (!address && older_symbol) address = dlsym(module, older_symbol);
+    if (!address && other_symbol) address = dlsym(module, other_symbol);
     function.address = reinterpret_cast<decltype(function.address)>(address);
   };
   bind(init, "nvmlInit_v2");
@@ -29,8 +29,9 @@ Api::Api(const std::string& library) {
   bind(memory, "nvmlDeviceGetMemoryInfo_v2");
   bind(memory_v1, "nvmlDeviceGetMemoryInfo");
   bind(throttle_reasons, "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons");
-  bind(compute_processes, "nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2");
-  bind(graphics_processes, "nvmlDeviceGetGraphicsRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v2");
+  // The two versions give the same entries, but those of _v3 are longer in drivers 535.43 to 535.86.
+  bind(compute_processes, "nvmlDeviceGetComputeRunningProcesses_v2", "nvmlDeviceGetComputeRunningProcesses_v3");
+  bind(graphics_processes, "nvmlDeviceGetGraphicsRunningProcesses_v2", "nvmlDeviceGetGraphicsRunningProcesses_v3");
   bind(process_samples, "nvmlDeviceGetProcessUtilization");
   bind(gpm_support, "nvmlGpmQueryDeviceSupport");
   bind(gpm_allocate, "nvmlGpmSampleAlloc");

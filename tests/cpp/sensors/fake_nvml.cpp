@@ -98,17 +98,28 @@ Result nvmlDeviceGetCurrentClocksThrottleReasons(Handle handle, unsigned long lo
   return give(__func__, reasons, index_of(handle) == 0 ? 0x48 : 0x01);  // heat in hardware; idle
 }
 
-Result nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned* count, ProcessInfo* list) {
+Result nvmlDeviceGetComputeRunningProcesses_v2(Handle handle, unsigned* count, ProcessInfo* list) {
   const unsigned room = *count;
   *count = index_of(handle) == 1 ? 0 : odd("crowded") ? 100 : 1;
   if (room < *count) return kInsufficientSize;
   for (unsigned i = 0; i < *count; ++i) list[i] = {i == 0 ? unsigned(getpid()) : 9'000'000 + i, 11 * kGigabyte, 0, 0};
   return enter(__func__);
 }
-Result nvmlDeviceGetGraphicsRunningProcesses_v3(Handle handle, unsigned* count, ProcessInfo* list) {
+Result nvmlDeviceGetGraphicsRunningProcesses_v2(Handle handle, unsigned* count, ProcessInfo* list) {
   *count = index_of(handle) == 0 ? 2 : 0;
   list[0] = {unsigned(getpid()), 11 * kGigabyte, 0, 0};
   list[1] = {9'000'000, kNotAvailable, 0, 0};
+  return enter(__func__);
+}
+// As in drivers 535.43 to 535.86, whose entries have one field more.
+Result nvmlDeviceGetGraphicsRunningProcesses_v3(Handle handle, unsigned* count, void* list) {
+  struct Longer {
+    ProcessInfo info;
+    unsigned long long protected_memory;
+  };
+  *count = index_of(handle) == 0 ? 2 : 0;
+  static_cast<Longer*>(list)[0] = {{unsigned(getpid()), 11 * kGigabyte, 0, 0}, 0};
+  static_cast<Longer*>(list)[1] = {{9'000'000, kNotAvailable, 0, 0}, 0};
   return enter(__func__);
 }
 Result nvmlDeviceGetProcessUtilization(Handle /*handle*/, ProcessSample* list, unsigned* count,

@@ -140,8 +140,8 @@ TEST_F(Nvidia, EachReadingFailsAlone) {
       {"nvmlGpmSampleGet", activity},
       {"nvmlGpmMetricsGet", activity},
       {"nvmlDeviceGetMemoryInfo_v2", {}},
-      {"nvmlDeviceGetComputeRunningProcesses_v3", {}},
-      {"nvmlDeviceGetGraphicsRunningProcesses_v3", {}},
+      {"nvmlDeviceGetComputeRunningProcesses_v2", {}},
+      {"nvmlDeviceGetGraphicsRunningProcesses_v2", {}},
       {"nvmlDeviceGetName", {}},
       {"nvmlDeviceGetUUID", {}},
       {"nvmlDeviceGetMaxClockInfo", {}}};
