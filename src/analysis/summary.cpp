@@ -142,6 +142,21 @@ std::optional<double> busy_from_kernels(const Rank& rank, const Summary& summary
   return std::min(1.0, kernel_ns / steps / training_ns);
 }
 
+// A Mac's driver may book a process's time late, or only in part. A GPU that is always at work near its top clock, and
+// for no other process, works for this one. A lower clock would leave that open: short kernels also keep it switched
+// on.
+std::optional<double> busy_by_exclusion(const Rank& rank, int64_t from, int64_t to) {
+  constexpr double kNearlyAll = 0.9, kDesktop = 0.15;
+  const auto mean_of = [&](auto reading) {
+    return mean_between(rank, from, to, [reading](const SensorSample& sample) { return sample.*reading; });
+  };
+  const auto whole = mean_of(&SensorSample::gpu_busy), others = mean_of(&SensorSample::gpu_others_busy);
+  const auto clock = mean_of(&SensorSample::gpu_clock_mhz), top = rank.device.max_clock_mhz;
+  if (device_kind(rank.device.type) != DeviceKind::mps || !whole || !others || !clock || !top) return std::nullopt;
+  if (*whole < kNearlyAll || *clock < kNearlyAll * *top || *others > kDesktop) return std::nullopt;
+  return *whole - *others;
+}
+
 void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summary) {
   if (!is_known_gpu(device_kind(rank.device.type)) || steady.empty()) return;
   const int64_t from = steady.front().start_ns, to = steady.back().end_ns();
@@ -155,6 +170,7 @@ void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summ
     summary.gpu_busy = mean_between(rank, from, to, [reading](const SensorSample& sample) { return sample.*reading; });
     if (summary.gpu_busy) summary.gpu_source = "sensors";
   }
+  if (summary.gpu_source == "sensors") summary.gpu_busy = std::max(summary.gpu_busy, busy_by_exclusion(rank, from, to));
   const auto power = [](const SensorSample& sample) { return sample.gpu_power_w; };
   summary.power_w = mean_between(rank, from, to, power);
   if (!summary.power_w) return;

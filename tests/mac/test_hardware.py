@@ -42,6 +42,17 @@ TRAIN = """
         time.sleep((time.monotonic() - start) * float(sys.argv[1]))
 """
 
+GPU_BOUND = """
+    import sys, time, torch, torchpulse
+    matrix = torch.randn(4096, 4096, device="mps")
+    product = torch.empty_like(matrix)
+    end = time.monotonic() + 20
+    while time.monotonic() < end:
+        for _ in range(int(sys.argv[1])):
+            torch.mm(matrix, matrix, out=product)
+        torchpulse.step(loss=product[0, 0].item())
+"""
+
 
 def output(*words):
     return subprocess.run(words, capture_output=True, text=True).stdout.strip()
@@ -103,6 +114,16 @@ def test_run_records_the_gpu_time_and_energy_of_its_process(project, hardware, p
     assert report["gpu"]["source"] == "sensors"
     assert lowest <= report["gpu"]["busy"] <= highest
     assert report["gpu"]["energy_j"] > 0
+
+
+@pytest.mark.parametrize("products", [1, 20])
+def test_a_gpu_bound_run_is_seen_as_such_however_long_its_command_buffers_are(project, hardware, products):
+    project.write("train.py", GPU_BOUND)
+    project.torchpulse("run", "train.py", products)
+    report = project.report()
+    print(report["steps"], report["gpu"])
+    assert report["gpu"]["busy"] > 0.8
+    assert "launch-bound" not in [finding["id"] for finding in report["findings"]]
 
 
 def test_top_outlives_its_sensor_processes(project, hardware):

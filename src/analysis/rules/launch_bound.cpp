@@ -134,6 +134,9 @@ double time_in_replays(const RuleInput& input) {
 Findings launch_bound(const RuleInput& input) {
   const MeanStep& step = input.step;
   if (!step.gpu || time_in_replays(input) >= step.time / 2) return {};
+  // Whatever the sensors say, a host that mostly waits for the GPU does not hold it up.
+  const double waiting = step.phase[Phase::sync] - step.waits * round_trip(input);
+  if (input.summary.gpu_source == "sensors" && waiting >= step.time / 2 && !tensors_are_tiny(input)) return {};
   // What is left of the step once the faults that other rules name are cured. A move to the CPU, which is the remedy
   // for tiny tensors, cures reads and copies too.
   const double round_trips = tensors_are_tiny(input) ? 0 : lost_to_reads(input) + lost_to_copies(input);

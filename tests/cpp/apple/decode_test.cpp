@@ -1,6 +1,10 @@
 // The decoders on invented samples, among them the faults that users of other monitors have reported.
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
 #include "apple/samples.h"
 #include "sensors/apple/decode/residency.h"
 
@@ -201,6 +205,35 @@ TEST(Processes, FallenNewGoneAndOverlappingClients) {
   EXPECT_EQ(processes({client(1, 5, {70})}, {client(1, 5, {70})})[0].busy, 0.0);
   EXPECT_FALSE(processes({client(1, 5, {0})}, {client(1, 5, {9'000'000'000'000, 9'000'000'000'000})})[0].busy);
   EXPECT_FALSE(processes({client(1, 5, {})}, {client(1, 5, {})})[0].busy);
+}
+
+// The shares of a process whose total is `booked_ms(t)` at each whole second `t`.
+std::vector<double> shares_over(int seconds, const std::function<int64_t(int)>& booked_ms) {
+  std::vector<Json> samples;
+  for (int second = 0; second <= seconds; ++second)
+    samples.push_back({{"clients", std::vector{client(1, 5, {booked_ms(second)})}}});
+  std::vector<double> shares;
+  for (const Reading& reading : replay(snapshot_of(samples))) {
+    if (const auto busy = reading.gpus.at(0).processes.at(0).busy) shares.push_back(*busy);
+  }
+  return shares;
+}
+
+TEST(Processes, TimeThatIsBookedAtTheEndOfALongBufferIsNotCutOff) {
+  for (const int64_t buffer_ms : {700, 1500, 2500, 5000, 12'500}) {
+    for (const int64_t period_ms : {buffer_ms, 2 * buffer_ms}) {
+      const auto shares = shares_over(400, [=](int second) { return 1000 * second / period_ms * buffer_ms; });
+      const double mean = std::accumulate(shares.begin(), shares.end(), 0.0) / static_cast<double>(shares.size());
+      EXPECT_NEAR(mean, period_ms == buffer_ms ? 1 : 0.5, 0.04) << buffer_ms << " of " << period_ms;
+      EXPECT_THAT(shares, testing::Each(testing::Le(1)));
+    }
+  }
+}
+
+TEST(Processes, QueuesThatOverlapLeaveNoDebt) {
+  // Idle for a minute, two queues at work for a minute, and then idle again.
+  const auto shares = shares_over(130, [](int second) { return 2000 * std::clamp(second - 60, 0, 60); });
+  EXPECT_THAT(std::vector(shares.end() - 6, shares.end()), testing::Each(0));
 }
 
 TEST(Temperature, ImplausibleSensorsAreDropped) {

@@ -36,6 +36,16 @@ std::optional<GpuProcess> parse_creator(std::string_view creator) {
   return process;
 }
 
+double ClientTimer::Ledger::share(double booked_ns, double interval_ns) {
+  room_ns += interval_ns;
+  const double accepted_ns = std::min(booked_ns, room_ns);
+  // What is still to be booked began no earlier than one such booking ago.
+  if (booked_ns > 0) room_ns = std::min(room_ns - accepted_ns, accepted_ns);
+  const double shown_ns = std::min(excess_ns + accepted_ns, interval_ns);
+  excess_ns += accepted_ns - shown_ns;
+  return shown_ns / interval_ns;
+}
+
 std::optional<int64_t> ClientTimer::time_since_before(const Totals::value_type& client, int64_t interval_ns) const {
   const int64_t total = client.second;
   if (total < 0) return std::nullopt;
@@ -72,12 +82,13 @@ std::vector<GpuProcess> ClientTimer::advance(const std::vector<Client>& clients,
   before_ = std::move(totals);
   before_ns_ = time_ns;
 
+  std::erase_if(ledgers_, [&usages](const auto& entry) { return !usages.contains(entry.first); });
   std::vector<GpuProcess> processes;
   for (const auto& [pid, usage] : usages) {
     if (driver_counts && !usage.used) continue;
     GpuProcess& process = processes.emplace_back(GpuProcess{.pid = pid, .name = usage.name});
     if (driver_counts && (usage.time_ns > 0 || !usage.incomplete)) {
-      process.busy = std::min(1.0, usage.time_ns / static_cast<double>(interval_ns));  // queues overlap
+      process.busy = ledgers_[pid].share(usage.time_ns, static_cast<double>(interval_ns));
     }
   }
   std::stable_sort(processes.begin(), processes.end(), [](const auto& a, const auto& b) { return a.busy > b.busy; });
