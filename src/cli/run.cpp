@@ -9,6 +9,7 @@
 #include "launch/signal_relay.h"
 #include "present/terminal/report_text.h"
 #include "record/run_info.h"
+#include "sensors/apple/apple.h"
 #include "store/catalog.h"
 #include "store/reader.h"
 #include "tune/recipe.h"
@@ -66,7 +67,7 @@ int run_verb(Arguments& arguments) {
     const Exit exit = record(options);
     view.hide();
     print_run_summary(options.folder, view);
-    exit_like(exit);
+    exit_like(exit, has_apple_sensors());
   } catch (...) {
     if (out.empty() && rmdir(options.folder.c_str()) == 0) rmdir(kRunsFolder);
     throw;

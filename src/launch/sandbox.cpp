@@ -35,8 +35,8 @@ rm -rf "$1"
 )";
 
 // DataLoader workers make sockets below the temporary folder, and hang if the path exceeds the 103 bytes that a Mac
-// allows.
-constexpr size_t kLongestFolder = 103 - std::string_view("/t/pymp-12345678/listener-12345678").size();
+// allows. The longest is that of PyTorch's manager of shared memory.
+constexpr size_t kLongestFolder = 103 - std::string_view("/t/torch-shm-dir-123456/manager.sock").size();
 
 std::map<std::string, std::string> trackers_switched_off(const fs::path& results) {
   return {{"WANDB_MODE", "disabled"},

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -35,6 +36,12 @@ void on_signal(int number) {
   if (number != SIGCHLD) received_signals |= signal_bit(number);
   [[maybe_unused]] const ssize_t ignored = write(wake_fd, "", 1);
   errno = saved;
+}
+
+// macOS files a crash report for a process that one of these ends, whatever its limit for core files.
+bool is_crash_signal(int number) {
+  constexpr std::array kCrashes = {SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGFPE, SIGBUS, SIGSEGV, SIGSYS};
+  return std::find(kCrashes.begin(), kCrashes.end(), number) != kCrashes.end();
 }
 
 // A handler, unlike SIG_IGN, is not inherited by the command.
@@ -169,9 +176,9 @@ void SignalRelay::suspend() {
   sigaction(SIGTSTP, &ours, nullptr);
 }
 
-void exit_like(const Exit& exit) {
+void exit_like(const Exit& exit, bool on_a_mac) {
   std::fflush(nullptr);
-  if (exit.signal) {
+  if (exit.signal && !(on_a_mac && is_crash_signal(*exit.signal))) {
     const rlimit no_core{0, 0};
     setrlimit(RLIMIT_CORE, &no_core);
     signal(*exit.signal, SIG_DFL);

@@ -55,7 +55,8 @@ class SignalRelay {
   bool stop_requested_ = false;
 };
 
-// Ends this process as the command ended, so that a shell sees the same status.
-[[noreturn]] void exit_like(const Exit& exit);
+// Ends this process as the command ended, so that a shell sees the same status. On a Mac a crash becomes the exit
+// code that a shell would give for it.
+[[noreturn]] void exit_like(const Exit& exit, bool on_a_mac);
 
 }  // namespace torchpulse

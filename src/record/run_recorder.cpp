@@ -164,7 +164,10 @@ void RunRecorder::write(bool final) {
   gaps_.watch_clocks(now, unix_ns());
   if (!final && awaits_restoring(now)) return;
   const bool with_sites = now >= next_sites_ns_;
-  if (with_sites) next_sites_ns_ = now + kSitesGap;
+  if (with_sites) {
+    next_sites_ns_ = now + kSitesGap;
+    live_.refresh();
+  }
   for (const Probe& probe : probes_) probe.log->write(with_sites);
   if (kept_events_ && !kept_events_->flush())
     gaps_.add("The events could not all be written, so their file ends early.");

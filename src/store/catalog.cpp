@@ -1,5 +1,6 @@
 #include "store/catalog.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -121,6 +122,13 @@ std::vector<fs::path> live_runs() {
 }
 
 LiveRun::LiveRun(const fs::path& folder) {
+  std::error_code ignored;
+  folder_ = fs::absolute(folder, ignored);
+  refresh();
+}
+
+void LiveRun::refresh() {
+  if (lock_ && utimensat(AT_FDCWD, entry_.c_str(), nullptr, 0) == 0) return;
   const auto registry = live_registry();
   if (!registry) return;
   std::string name = (*registry / "run-XXXXXX").string();
@@ -128,8 +136,7 @@ LiveRun::LiveRun(const fs::path& folder) {
   if (!lock_) return;
   entry_ = name;
   flock(lock_.get(), LOCK_EX);
-  std::error_code ignored;
-  write_all(lock_.get(), fs::absolute(folder, ignored).string());
+  write_all(lock_.get(), folder_.string());
 }
 
 LiveRun::~LiveRun() {

@@ -33,8 +33,11 @@ class LiveRun {
   LiveRun& operator=(const LiveRun&) = delete;
   ~LiveRun();
 
+  // To be called now and then: systems delete what lies in /tmp untouched for days, as macOS does after three.
+  void refresh();
+
  private:
-  fs::path entry_;
+  fs::path folder_, entry_;
   Fd lock_;
 };
 

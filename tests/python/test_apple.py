@@ -1,11 +1,15 @@
 """The verbs on a Mac's sensors: replayed from snapshots, and live against the C++ tests' stand-in libraries."""
 
 import json
+import signal
 import struct
 import sys
 
 import pytest
+from simulated import on_simulated_mac
 from simulated_mac import build
+
+from torchpulse._recorder.watchers.variables import absent_pages
 
 
 def sample(second):
@@ -93,3 +97,34 @@ def test_run_records_the_gpu_time_of_its_own_process_and_the_energy(mac):
     assert report["gpu"]["busy"] == pytest.approx(0.6, abs=0.07)  # the whole GPU is 0.75 busy
     assert report["gpu"]["power_w"] == pytest.approx(12, rel=0.01)
     assert report["gpu"]["energy_per_step_j"] == pytest.approx(12 * report["steps"]["mean_ms"] / 1000, rel=0.01)
+
+
+def test_a_gpu_whose_time_is_booked_late_is_busy_and_not_launch_bound(project):
+    """Each step is one command buffer of 0.8 s, which is four of the sensors' intervals."""
+    mac = on_simulated_mac(project, book_at_end=1, gflops=0.002, commit_every=1000)
+    mac.write(
+        "train.py",
+        """
+        import torch
+        model, inputs = torch.nn.Linear(64, 64).to("mps"), torch.ones(100, 64, device="mps")
+        ballast = torch.empty(8 << 20, dtype=torch.uint8, device="mps")
+        for _ in range(10):
+            loss = model(inputs).mean()
+            loss.backward()
+            loss.item()
+        """,
+    )
+    mac.torchpulse("run", "train.py")
+    report = mac.report()
+    assert report["steps"]["median_ms"] > 600 and report["gpu"]["busy"] > 0.75
+    assert "launch-bound" not in [finding["id"] for finding in report["findings"]]
+
+
+@pytest.mark.parametrize("name, status", [("SEGV", 128 + signal.SIGSEGV), ("TERM", -signal.SIGTERM)])
+def test_a_scripts_crash_is_not_repeated_for_the_crash_reporter(simulated_mac, name, status):
+    simulated_mac.torchpulse("run", "--", "sh", "-c", f"ulimit -c 0; kill -{name} $$", status=status)
+
+
+def test_untouched_pages_are_told_by_a_macs_flags_too():
+    linux, mac = [0, 0, 1], [0x80, 0x80, 0x80 | 0x07, 0x80 | 0x20]
+    assert absent_pages(bytearray(linux)) == absent_pages(bytearray(mac)) == 2

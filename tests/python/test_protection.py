@@ -324,3 +324,10 @@ def test_level_that_does_not_hold_is_passed_over_or_refused(work):
 def test_unknown_level_is_refused(work):
     said = work.torchpulse("check", "--", "true", env={"TORCHPULSE_PROTECTION": "strong"}, status=2).stderr
     assert "TORCHPULSE_PROTECTION needs one of" in said and "'strong'" in said
+
+
+@pytest.mark.parametrize("length", [50, 51, 52, 53])
+def test_the_temporary_folder_leaves_room_for_the_longest_socket_of_a_mac(work, length):
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="x" * (length - len("/tmp/12345678/"))) as folder:
+        (temporary,) = in_trial("none", work, "sh", "-c", "echo $TMPDIR", env={"TMPDIR": folder + "/"})
+    assert len(f"{temporary}/torch-shm-dir-123456/manager.sock") <= 103

@@ -203,7 +203,12 @@ def _resident_bytes(address: int, size: int) -> int:
     start, length = ctypes.c_void_p(address - offset), ctypes.c_size_t(len(pages) * mmap.PAGESIZE)
     if ctypes.PyDLL(None).mincore(start, length, (ctypes.c_char * len(pages)).from_buffer(pages)) != 0:
         return size
-    return max(size - pages.count(0) * mmap.PAGESIZE, 0)
+    return max(size - absent_pages(pages) * mmap.PAGESIZE, 0)
+
+
+def absent_pages(pages: bytearray) -> int:
+    """Of what mincore() gave. A Mac sets 0x80 also for an untouched page, and 0x20 for one that is compressed."""
+    return pages.translate(bytes(flags & 0x21 for flags in range(256))).count(0)
 
 
 def _add_block(blocks: dict[object, list[Any]], key: object, on_host: bool, size: int, scale: float) -> None:
