@@ -20,6 +20,7 @@ struct NamedRule {
 
 constexpr std::array kRankRules = {
     NamedRule{"out-of-memory", rules::out_of_memory, RuleScope::process},
+    NamedRule{"gpu-error", rules::gpu_error, RuleScope::process},
     NamedRule{"loss-not-finite", rules::loss_not_finite},
     NamedRule{"stalled", rules::stalled, RuleScope::process},
     NamedRule{"gpu-unused", rules::gpu_unused},

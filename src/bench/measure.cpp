@@ -13,6 +13,7 @@
 #include "bench/stopwatch.h"
 #include "knowledge/device_kind.h"
 #include "knowledge/release.h"
+#include "knowledge/shortage.h"
 #include "launch/reply.h"
 
 namespace torchpulse::bench {
@@ -35,8 +36,7 @@ constexpr const char* kOutOfTime = "--quick ran out of time";
 constexpr double kGlance = 0.01;  // enough to choose a size by
 
 bool ran_out_of_memory(const std::string& error) {
-  const auto signs = {"out of memory", "Invalid buffer size", "can't allocate memory", "SIGKILL"};
-  return std::any_of(signs.begin(), signs.end(), [&](const char* sign) { return error.find(sign) != error.npos; });
+  return shortage_in(error) != Shortage::none || error.find("SIGKILL") != error.npos;
 }
 
 double teraflops(int size, double seconds) { return 2.0 * size * size * size / seconds / 1e12; }

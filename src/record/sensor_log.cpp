@@ -87,7 +87,6 @@ void describe_device(ProcessLog& process, const Reading& reading, const GpuReadi
 
 void SensorLog::sample(std::span<ProcessLog* const> processes, RunInfo& info) {
   const Reading reading = machine_.read();
-  if (!first_oom_kills_) first_oom_kills_ = reading.host.oom_kills;
   info.cpu_name = reading.host.cpu_name;
   info.cpu_cores = reading.host.cpu_cores;
   info.host_memory_bytes = reading.host.memory_total_bytes;
@@ -95,12 +94,16 @@ void SensorLog::sample(std::span<ProcessLog* const> processes, RunInfo& info) {
   for (const GpuReading& gpu : reading.gpus) info.gpu_names.push_back(gpu.name);
 
   std::set<int> ours;
+  int64_t largest_bytes = 0;
   std::vector<std::optional<ProcessReading>> usages;
   for (ProcessLog* process : processes) {
     ours.insert(process->rank().pid);
     const auto& usage = usages.emplace_back(read_process(process->rank().pid));
-    if (usage) ours.insert(usage->descendants.begin(), usage->descendants.end());
+    if (!usage) continue;
+    ours.insert(usage->descendants.begin(), usage->descendants.end());
+    largest_bytes = std::max(largest_bytes, usage->memory_bytes);
   }
+  oom_.note(reading, largest_bytes);
   for (size_t i = 0; i < processes.size(); ++i) {
     ProcessLog& process = *processes[i];
     const GpuReading* gpu = gpu_of(process, reading.gpus);
@@ -123,8 +126,6 @@ void SensorLog::sample(std::span<ProcessLog* const> processes, RunInfo& info) {
     writer_.add_sensors(process.number(), sample);
   }
 }
-
-bool SensorLog::saw_oom_kill() { return first_oom_kills_ && machine_.read().host.oom_kills > first_oom_kills_; }
 
 std::optional<double> SensorLog::gpu_busy(int process) const {
   const auto found = previous_.find(process);

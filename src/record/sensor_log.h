@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "record/oom_witness.h"
 #include "record/process_log.h"
 #include "sensors/machine.h"
 
@@ -14,8 +15,8 @@ class SensorLog {
 
   // Also fills in what the sensors know of the machine and of each process's device.
   void sample(std::span<ProcessLog* const> processes, RunInfo& info);
-  // Whether the kernel has killed a process for memory since the first sample.
-  bool saw_oom_kill();
+  // Whether the system has killed a process for memory.
+  bool saw_oom_kill() { return oom_.saw_kill(machine_.read()); }
   void skip(int64_t ns) { origin_ns_ += ns; }  // as ProcessLog::skip
   void forget(int process) { previous_.erase(process); }
   // Of the process's last sample.
@@ -30,7 +31,7 @@ class SensorLog {
   RunWriter& writer_;
   int64_t origin_ns_;
   Machine machine_;
-  std::optional<int64_t> first_oom_kills_;
+  OomWitness oom_;
   std::map<int, Previous> previous_;
 };
 

@@ -214,7 +214,7 @@ struct RunInfo {
   int64_t duration_ns = 0;  // so far
   Status status = Status::running;
   std::optional<int> exit_code, signal;
-  bool oom_killed = false;  // it died of SIGKILL as the kernel's count of out-of-memory kills rose
+  bool oom_killed = false;  // it died of SIGKILL as the kernel killed for memory, or a Mac was short of it
   int recorder_pid = 0;
   std::string host;
   std::string system;  // "linux" or "macos"

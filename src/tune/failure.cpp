@@ -1,19 +1,12 @@
 #include "tune/failure.h"
 
-#include <algorithm>
-
 #include "base/secrets.h"
 #include "base/text.h"
+#include "knowledge/shortage.h"
 
 namespace torchpulse::tune {
 
-bool says_out_of_memory(std::string_view output) {
-  const std::string cause = cause_of_failure(output);
-  const auto phrases = {"out of memory", "MemoryError", "Invalid buffer size", "can't allocate memory",
-                        "STATUS_ALLOC_FAILED"};
-  return std::any_of(phrases.begin(), phrases.end(),
-                     [&](const char* phrase) { return cause.find(phrase) != std::string::npos; });
-}
+bool says_out_of_memory(std::string_view output) { return shortage_in(cause_of_failure(output)) != Shortage::none; }
 
 std::string cause_of_failure(std::string_view output) {
   // An exception's line follows the indented lines of its traceback; advice and progress bars may come after it.

@@ -27,6 +27,8 @@ SETTINGS = {
 }
 # What an operation raises that does not take a data type or a layout.
 _REFUSALS = (RuntimeError, TypeError, ValueError, AssertionError)
+# These would come without the settings too, or are left from earlier work.
+_GPU_FAILURES = ("out of memory", "command buffer execution failed")
 
 
 def _is_compiling() -> bool:
@@ -145,7 +147,7 @@ class _Model:
         is_compilers = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
         if is_compilers and status.in_trial():
             return False
-        return bool(self._settings) and "out of memory" not in str(error)
+        return bool(self._settings) and not any(words in str(error) for words in _GPU_FAILURES)
 
     def _run_tuned(self, module: Any, args: Any, kwargs: Any) -> Any:
         autocast = None

@@ -24,12 +24,32 @@ std::string move_to_gpu(const RuleInput& input) {
                          : "");
 }
 
+// The run holds the release of the kernel. Darwin 20 is macOS 11, and with Darwin 25 macOS went from 15 to 26.
+std::optional<Release> macos_of(const RunInfo& info) {
+  const auto darwin = parse_release(info.system_version);
+  if (info.system != "macos" || !darwin || darwin->first < 20) return std::nullopt;
+  return Release{darwin->first + (darwin->first < 25 ? -9 : 1), darwin->second};
+}
+
+// Empty unless this PyTorch needs a newer macOS for the GPU.
+std::string newer_macos_advice(const RuleInput& input) {
+  const auto macos = macos_of(input.info);
+  const auto torch = input.backend.torch;
+  // Darwin's second number is not always macOS's.
+  if (!macos || !torch || macos->first >= oldest_macos_for(*torch).first) return "";
+  const auto beyond = first_torch_beyond(*macos);
+  return fmt::format("PyTorch {} needs macOS {} or later for the GPU, and this is macOS {}. Update macOS{}.",
+                     torch->text(), oldest_macos_for(*torch).first, macos->first,
+                     beyond ? fmt::format(", or run: pip install 'torch<{}'", beyond->text()) : "");
+}
+
 }  // namespace
 
 Findings gpu_unused(const RuleInput& input) {
   if (!input.on_cpu() || input.step.count == 0) return {};
   const std::string& available = input.rank.device.available;
-  const bool usable = is_known_gpu(device_kind(available));
+  const std::string too_old = newer_macos_advice(input);
+  const bool usable = is_known_gpu(device_kind(available)) && too_old.empty();
   if (!usable && input.info.gpu_names.empty()) return {};
 
   const std::string gpu = input.info.gpu_names.empty() ? available : input.info.gpu_names.front();
@@ -37,6 +57,7 @@ Findings gpu_unused(const RuleInput& input) {
   finding.evidence = fmt::format("The model runs on the CPU, though this machine has a GPU ({}){}.", gpu,
                                  usable ? "" : ": this PyTorch cannot use it");
   finding.advice = usable ? move_to_gpu(input) : "`torchpulse doctor` says why, and what to install or unset.";
+  if (!too_old.empty()) finding.advice = too_old + " `torchpulse doctor` checks the rest.";
   const double computing = input.step.time - input.step.phase[Phase::data] - input.step.phase[Phase::checkpoint];
   if (computing < kTooSmallForGpu) {
     finding.severity = Severity::info;

@@ -7,23 +7,13 @@
 #include "analysis/rules/wording.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "knowledge/shortage.h"
 
 namespace torchpulse::rules {
 namespace {
 
-enum class Shortage : uint8_t { none, device, host, worker };
-
-Shortage shortage_in(const std::optional<ExceptionNote>& error) {
-  if (!error) return Shortage::none;
-  const std::string type = error->type.value_or(""), message = error->message.value_or("");
-  if (contains_any(message, {"DataLoader worker"}) && contains_any(message, {"signal: Killed", "shared memory"}))
-    return Shortage::worker;
-  if (contains_any(message, {"DefaultCPUAllocator", "std::bad_alloc", "Cannot allocate memory"})) return Shortage::host;
-  if (contains_any(type, {"OutOfMemoryError"}) ||
-      contains_any(message, {"CUDA out of memory", "CUDA error: out of memory", "MPS backend out of memory",
-                             "Invalid buffer size", "_STATUS_ALLOC_FAILED"}))
-    return Shortage::device;
-  return contains_any(type, {"MemoryError"}) ? Shortage::host : Shortage::none;
+Shortage shortage_of(const std::optional<ExceptionNote>& error) {
+  return error ? shortage_in(error->type.value_or("") + ": " + error->message.value_or("")) : Shortage::none;
 }
 
 // The size that follows `lead` in PyTorch's message, as it is written there.
@@ -41,6 +31,9 @@ std::string failure_sentence(const RuleInput& input, Shortage shortage, const st
   const int64_t steps = input.rank.step_count();
   const std::string when =
       steps == 0 ? "before the first step was done" : "after " + counted(static_cast<double>(steps), "step");
+  // A Mac does not say why it killed a process.
+  if (!error && input.info.system == "macos")
+    return fmt::format("The process was killed {} while the Mac was short of memory, most likely by macOS.", when);
   if (!error) return fmt::format("The system ran out of memory and killed the process {}.", when);
   if (shortage == Shortage::worker)
     return fmt::format("A DataLoader worker was killed {}, most likely for lack of memory or of shared memory.", when);
@@ -86,7 +79,7 @@ void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
 
 Findings out_of_memory(const RuleInput& input) {
   const auto error = last_note<ExceptionNote>(input.rank);
-  Shortage shortage = shortage_in(error);
+  Shortage shortage = shortage_of(error);
   if (shortage == Shortage::none) {
     // A rank that raised an error was not the one that was killed.
     if (error || !input.info.oom_killed) return {};

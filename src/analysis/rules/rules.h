@@ -32,6 +32,7 @@ Findings cuda_only_call(const RuleInput& input);
 
 Findings throttled(const RuleInput& input);
 Findings gpu_shared(const RuleInput& input);
+Findings gpu_error(const RuleInput& input);
 Findings loss_not_finite(const RuleInput& input);
 Findings stalled(const RuleInput& input);
 

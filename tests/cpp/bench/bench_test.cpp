@@ -38,7 +38,7 @@ class KnownMac : public testing::Test {
     }
     EXPECT_NE(with.value("dtype", ""), "fp64");
     if (with.value("dtype", "") == "bf16") return {.error = "TypeError: BFloat16 is not supported on MPS"};
-    if (with.value("batch", 0) > largest_batch) return {.error = "RuntimeError: MPS backend out of memory"};
+    if (with.value("batch", 0) > largest_batch) return {.error = memory_error};
     each_s = seconds_for(call, with);
     return {};
   }
@@ -54,6 +54,7 @@ class KnownMac : public testing::Test {
   }
 
   std::string version = "2.10.0";
+  std::string memory_error = "RuntimeError: MPS backend out of memory";
   int64_t memory = 64 * kGiB;
   int largest_batch = 1000;
   double slowness = 1, each_s = 0, clock_s = 0, limit_s = 0;
@@ -77,6 +78,8 @@ TEST_F(KnownMac, RecoversItsFigures) {
 
 TEST_F(KnownMac, LowersAndLabelsTheBatchWhenMemoryIsShort) {
   largest_batch = 40;
+  EXPECT_THAT(run(false).models[0].note(), HasSubstr("from 128 to 32 on the GPU (memory)"));
+  memory_error = "AcceleratorError: MPS command buffer execution failed: Insufficient Memory";
   EXPECT_THAT(run(false).models[0].note(), HasSubstr("from 128 to 32 on the GPU (memory)"));
   memory = 2 * kGiB;
   const BenchResult small = run(false);

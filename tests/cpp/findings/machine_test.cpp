@@ -30,6 +30,45 @@ TEST(GpuUnused, WarnsUnlessThereIsNoGpuOrTheModelIsTiny) {
   EXPECT_THAT(tiny.problems(), IsEmpty());
 }
 
+TEST(GpuUnused, KnowsWhenMacosIsTooOldForThisPyTorch) {
+  const auto advice = [](const char* darwin, const char* torch) {
+    Scenario s = plain("cpu");
+    s.run.info.system = "macos";
+    s.run.info.system_version = darwin;
+    s.run.info.gpu_names = {"Apple M2"};
+    s.rank().device.available = "mps";
+    s.rank().torch_version = torch;
+    return s.first().advice;
+  };
+  EXPECT_THAT(advice("23.6.0", "2.16.0"),
+              AllOf(HasSubstr("this is macOS 14"), HasSubstr("'torch<2.15'"), Not(HasSubstr(".to("))));
+  for (const auto& [darwin, torch] : {std::pair("23.6.0", "2.14.1"), {"24.0.0", "2.16.0"}, {"25.1.0", "2.16.0"}})
+    EXPECT_THAT(advice(darwin, torch), HasSubstr(".to(\"mps\")")) << darwin;
+}
+
+// The process's own figure is a fifth of the truth.
+Scenario underbooked(const Milliseconds& phases, double clock_mhz, double others) {
+  Scenario s("mps");
+  s.rank().device.max_clock_mhz = 1400;
+  return s.steps(100, phases).busy(0.99).sensors([=](SensorSample& sample, int) {
+    sample.gpu_process_busy = 0.2;
+    sample.gpu_others_busy = others;
+    sample.gpu_clock_mhz = clock_mhz;
+  });
+}
+
+TEST(LaunchBound, IsNotSaidOfAMacsGpuThatWorksAtFullSpeedForNobodyElse) {
+  const Milliseconds phases = {{kForward, 100}};
+  EXPECT_THAT(underbooked(phases, 1390, 0.02).problems(), IsEmpty());
+  EXPECT_NEAR(*analyze(underbooked(phases, 1390, 0.02).run).summary.gpu_busy, 0.97, 1e-6);
+  EXPECT_THAT(underbooked(phases, 400, 0.02).problems(), ElementsAre("launch-bound"));
+  EXPECT_NEAR(*analyze(underbooked(phases, 1390, 0.7).run).summary.gpu_busy, 0.2, 1e-6);
+}
+
+TEST(LaunchBound, IsNotSaidOfAHostThatWaitsForTheGpu) {
+  EXPECT_THAT(underbooked({{kForward, 10}, {kSync, 90}}, 400, 0.02).problems(), IsEmpty());
+}
+
 TEST(CpuFallback, HasAFindingForEachOperatorOfTheLoop) {
   Scenario s = plain("mps");
   s.note("cpu-fallback", {{"op", "aten::linalg_qr.out"}}, 3);

@@ -182,6 +182,27 @@ TEST(OutOfMemory, ExplainsTheKernelsKillByTheGrowthBeforeIt) {
   EXPECT_THAT(s.problems(), ElementsAre("out-of-memory"));
 }
 
+TEST(OutOfMemory, AMacsKillIsWordedAsAGuess) {
+  Scenario s("mps");
+  s.run.info.status = Status::killed;
+  s.run.info.oom_killed = true;
+  EXPECT_THAT(s.first().evidence, HasSubstr("most likely by macOS"));
+}
+
+TEST(FailedRun, EachFailureOfACommandBufferHasItsCause) {
+  const auto failed = [](const std::string& reason) {
+    return failure("mps", "AcceleratorError", "MPS command buffer execution failed: " + reason);
+  };
+  EXPECT_THAT(failed("Insufficient Memory").problems(), ElementsAre("out-of-memory"));
+  for (const auto& [reason, cause] : {std::pair("Impacting Interactivity (0000000e)", "held up the display"),
+                                      {"Caused GPU Hang Error", "did not end in time"},
+                                      {"Discarded (victim of GPU error/recovery)", "other work"},
+                                      {"Internal Error", "Metal reported"}}) {
+    EXPECT_THAT(failed(reason).problems(), ElementsAre("gpu-error"));
+    EXPECT_THAT(failed(reason).first().evidence, AllOf(HasSubstr(cause), HasSubstr(reason)));
+  }
+}
+
 TEST(FailedRun, AMissingKernelOrCudaIsExplained) {
   const Finding kernel = failure("mps", "NotImplementedError",
                                  "The operator 'aten::_ctc_loss' is not currently implemented for the MPS device.")
