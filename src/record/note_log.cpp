@@ -1,5 +1,6 @@
 #include "record/note_log.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace torchpulse {
@@ -33,20 +34,31 @@ void NoteLog::set_step(int64_t key, int64_t step) {
   changed_.insert(key);
 }
 
-void NoteLog::begin_pass(int64_t loader) {
-  if (const auto found = loaders_.find(loader); found != loaders_.end()) found->second.batches = 0;
+void NoteLog::add_restart_time(Loader& loader, int64_t duration_ns) {
+  constexpr int64_t kMost = int64_t{1} << 56;
+  loader.restart_ns = std::min(loader.restart_ns + std::clamp<int64_t>(duration_ns, 0, kMost), kMost);
+  changed_.insert(loader.key);
 }
 
-void NoteLog::count_batch(int64_t loader) {
+void NoteLog::begin_pass(int64_t loader, int64_t duration_ns) {
   const auto found = loaders_.find(loader);
-  if (found != loaders_.end() && found->second.batches) ++*found->second.batches;
+  if (found == loaders_.end()) return;
+  found->second.batches = 0;
+  ++found->second.passes;
+  add_restart_time(found->second, duration_ns);
 }
 
-void NoteLog::end_pass(int64_t loader) {
+void NoteLog::count_batch(int64_t loader, int64_t duration_ns) {
+  const auto found = loaders_.find(loader);
+  if (found == loaders_.end() || !found->second.batches) return;
+  if (++*found->second.batches == 1) add_restart_time(found->second, duration_ns);
+}
+
+void NoteLog::end_pass(int64_t loader, int64_t duration_ns) {
   const auto found = loaders_.find(loader);
   if (found == loaders_.end() || !found->second.batches) return;
   found->second.length = std::exchange(found->second.batches, std::nullopt);
-  changed_.insert(found->second.key);
+  add_restart_time(found->second, duration_ns);
 }
 
 Note NoteLog::with_use(const Note& note) const {
@@ -54,6 +66,8 @@ Note NoteLog::with_use(const Note& note) const {
   if (!loader || !loader->id) return note;
   const Loader& use = loaders_.at(*loader->id);
   loader->training = use.trains;
+  loader->passes = use.passes;
+  loader->restart_ns = use.restart_ns;
   if (!loader->length && loader->iterable.is_false()) loader->length = use.length;
   return stored_note(*loader);
 }

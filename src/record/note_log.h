@@ -18,9 +18,14 @@ class NoteLog {
   void set_step(int64_t key, int64_t step);
 
   // A loader's length is counted, where asking for it would run the script's code.
-  void begin_pass(int64_t loader);
-  void count_batch(int64_t loader);
-  void end_pass(int64_t loader);
+  // Each takes the time that the call took: iter(loader), a next() that gave a batch, or one that gave none.
+  void begin_pass(int64_t loader, int64_t duration_ns);
+  void count_batch(int64_t loader, int64_t duration_ns);
+  void end_pass(int64_t loader, int64_t duration_ns);
+  // In its present pass.
+  bool has_given_no_batch(int64_t loader) const {
+    return loaders_.contains(loader) && loaders_.at(loader).batches == 0;
+  }
 
   // Puts what has changed into the writer. `trains` says whether a loader feeds the steps.
   void write(const std::function<bool(int64_t loader)>& trains);
@@ -31,8 +36,10 @@ class NoteLog {
     bool trains = false;
     std::optional<int64_t> batches;  // of the pass under way
     std::optional<int64_t> length;   // of the last whole pass
+    int64_t passes = 0, restart_ns = 0;
   };
 
+  void add_restart_time(Loader& loader, int64_t duration_ns);
   Note with_use(const Note& note) const;
 
   RunWriter& writer_;

@@ -166,11 +166,19 @@ void ProcessLog::define(const wire::Event& event, std::string_view text) {
 void ProcessLog::count_batches(const wire::Event& event) {
   if (event.call != wire::Call::iter && event.call != wire::Call::next) return;
   if (event.type == wire::Type::enter) {
-    const auto fetch = wire::Fetch::from(event);
-    fetching_from_ = fetch.loader;
-    if (fetch.begins_pass) notes_.begin_pass(fetch.loader);
-  } else if (event.call == wire::Call::next) {
-    wire::Leave::from(event).failed ? notes_.end_pass(fetching_from_) : notes_.count_batch(fetching_from_);
+    fetching_from_ = wire::Fetch::from(event).loader;
+    fetching_since_ns_ = event.time_ns;
+    awaits_first_batch_ = event.call == wire::Call::iter || notes_.has_given_no_batch(fetching_from_);
+    return;
+  }
+  const int64_t duration_ns = event.time_ns - fetching_since_ns_;
+  awaits_first_batch_ = false;
+  if (event.call == wire::Call::iter) {
+    notes_.begin_pass(fetching_from_, duration_ns);
+  } else if (wire::Leave::from(event).failed) {
+    notes_.end_pass(fetching_from_, duration_ns);
+  } else {
+    notes_.count_batch(fetching_from_, duration_ns);
   }
 }
 
@@ -207,6 +215,7 @@ void ProcessLog::take_process_note(const ProcessNote& note) {
 
 void ProcessLog::take_stall(const wire::Stall& stall, std::string_view stack, int64_t time_ns) {
   StallNote note{.seconds = static_cast<double>(stall.duration_ns) / 1e9, .stack = std::string(stack)};
+  note.begins_pass = awaits_first_batch_;
   if (definitions_.sites.contains(stall.site)) note.location = definitions_.sites[stall.site];
   take_note(stored_note(std::move(note)), time_ns);
 }

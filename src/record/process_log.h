@@ -60,7 +60,8 @@ class ProcessLog {
   StepLog steps_;
   std::vector<std::string> missing_;
   int64_t unreadable_ = 0, calls_on_other_threads_ = 0;
-  int64_t fetching_from_ = 0;
+  int64_t fetching_from_ = 0, fetching_since_ns_ = 0;
+  bool awaits_first_batch_ = false;
   int64_t windows_ = 0;
   std::vector<wire::Kernel> kernels_;
 };

@@ -46,7 +46,7 @@ struct ProcessNote : NoteOrigin {
   static constexpr std::string_view kKind = "process";
   NoteText python, torch;
   NoteCount rank, world_size;
-  NoteText built_for;  // the type of GPU that this PyTorch was built for, or "cpu"
+  NoteText built_for;  // the type of GPU that this PyTorch was built for; "cpu" if none, or if it found none
   NoteText device, name, uuid, capability;
   NoteCount cores, memory_limit_bytes;
 
@@ -121,7 +121,11 @@ struct LoaderNote : NoteOrigin {
   NoteCount batch_size, num_workers, prefetch_factor;
   NoteFlag persistent_workers, pin_memory;
   NoteText start_method;
-  NoteFlag training;  // set by the recorder: its batches have been trained on
+  NoteFlag made_anew;  // it has taken the place of another that was read on the same line
+  // Set by the recorder.
+  NoteFlag training;     // its batches have been trained on
+  NoteCount passes;      // that were begun
+  NoteCount restart_ns;  // of all passes: up to the first batch, and in the call that found no further one
 
   void each_field(auto visit) {
     visit("id", id);
@@ -134,7 +138,23 @@ struct LoaderNote : NoteOrigin {
     visit("persistent_workers", persistent_workers);
     visit("pin_memory", pin_memory);
     visit("start_method", start_method);
+    visit("made_anew", made_anew);
     visit("training", training);
+    visit("passes", passes);
+    visit("restart_ns", restart_ns);
+  }
+};
+
+// How the script's DataLoaders start their workers, or would if they had any.
+struct MultiprocessingNote : NoteOrigin {
+  static constexpr std::string_view kKind = "multiprocessing";
+  NoteText start_method, sharing_strategy;
+  NoteFlag interactive;  // the main module has no file, as in a notebook
+
+  void each_field(auto visit) {
+    visit("start_method", start_method);
+    visit("sharing_strategy", sharing_strategy);
+    visit("interactive", interactive);
   }
 };
 
@@ -190,10 +210,12 @@ struct StallNote : NoteOrigin {
   static constexpr std::string_view kKind = "stall";
   NoteNumber seconds;
   NoteText stack;
+  NoteFlag begins_pass;  // it waited for the first batch of a pass over a loader
 
   void each_field(auto visit) {
     visit("seconds", seconds);
     visit("stack", stack);
+    visit("begins_pass", begins_pass);
   }
 };
 
@@ -333,9 +355,9 @@ struct OpsEndNote : NoteOrigin {
 };
 
 using NoteKinds =
-    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, FrameworkNote, ShapeNote, CompileNote, SettingNote,
-               StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote, HolderNote, CpuFallbackNote,
-               CudaOnlyCallNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
+    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote, ShapeNote,
+               CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote,
+               HolderNote, CpuFallbackNote, CudaOnlyCallNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {
 

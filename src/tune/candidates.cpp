@@ -95,7 +95,7 @@ class Proposer {
     const LoaderFacts& loader = *facts_.loader;
     Settings change = {{"num_workers", workers}};
     const double epoch_s = static_cast<double>(loader.batches.value_or(0)) * best_.step_s();
-    if (!loader.persistent && epoch_s < 600) change["persistent_workers"] = true;
+    if (!loader.persistent && (epoch_s < 600 || loader.worker_kind.stops_slowly)) change["persistent_workers"] = true;
     if (!loader.pinned) change["pin_memory"] = true;
     return change;
   }

@@ -7,6 +7,7 @@
 #include "analysis/recipe_status.h"
 #include "analysis/summary.h"
 #include "knowledge/features.h"
+#include "knowledge/workers.h"
 #include "tune/recipe.h"
 
 namespace torchpulse::tune {
@@ -39,6 +40,8 @@ struct LoaderFacts {
   std::string kind;    // its classes, as in Recipe::tested_loader
   std::string hazard;  // why its workers must stay as they are
   std::vector<LoaderGenerator> generators;
+  WorkerKind worker_kind;
+  bool made_anew = false;  // in a loop, and so probably for each epoch
 };
 
 // What decides which settings can apply.
@@ -78,6 +81,7 @@ struct Measurement {
   int64_t steps = 0, warmup_steps = 0;
   double warm_at_s = 0;  // since `import torch`
   double timed_s = 0;
+  double first_batch_s = 0;  // the longest wait for one of the first, which holds the start of workers
   std::optional<double> samples_per_step;
   std::optional<int64_t> peak_memory_bytes;     // on the GPU, or of the process
   std::optional<int64_t> resting_memory_bytes;  // the part that stays between steps

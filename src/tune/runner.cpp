@@ -59,6 +59,7 @@ std::optional<LoaderFacts> loader_facts(const Json& loader) {
   std::vector<LoaderGenerator> generators;
   for (const Json& generator : loader.at("generators"))
     generators.push_back({generator.at("path"), generator.at("kind")});
+  const auto text = [&loader](const char* key) { return loader.at(key).get<std::string>(); };
   return LoaderFacts{.workers = loader.at("workers"),
                      .prefetch_factor = loader.at("prefetch_factor"),
                      .persistent = loader.at("persistent"),
@@ -67,7 +68,9 @@ std::optional<LoaderFacts> loader_facts(const Json& loader) {
                      .batches = loader.at("batches").get<std::optional<int64_t>>(),
                      .kind = loader.at("kind"),
                      .hazard = loader.at("hazard"),
-                     .generators = generators};
+                     .generators = generators,
+                     .worker_kind = worker_kind(text("start_method"), text("sharing_strategy")),
+                     .made_anew = loader.at("made_anew")};
 }
 
 void read_trial_result(const Json& result, Measurement& measurement) {
@@ -112,6 +115,12 @@ void read_steps(const Rank& rank, Measurement& measurement) {
     counted += step.samples > 0;
     restart_ns += static_cast<double>(step.restart_ns);
     total_ns += static_cast<double>(step.duration_ns());
+  }
+  // A recipe reads the first batches itself if the dataset sets itself up, and only then starts workers.
+  constexpr size_t kSetUpSteps = 4;
+  for (const Step& step : std::span(rank.steps).first(std::min(kSetUpSteps, rank.steps.size()))) {
+    const double seconds = static_cast<double>(step.phase_ns[Phase::data]) / kSecond;
+    measurement.first_batch_s = std::max(measurement.first_batch_s, seconds);
   }
   if (counted > 0) measurement.samples_per_step = samples / counted;
   if (total_ns > 0) measurement.facts.restart_share = restart_ns / total_ns;

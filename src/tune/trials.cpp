@@ -54,6 +54,17 @@ std::string reseed_between(const Trial& trial, const Trial& reference) {
   return shift == RandomShift::from_the_start ? "all" : "after-first-step";
 }
 
+// A trial's first workers start before its timed steps. If each epoch needs new ones, those steps owe their share.
+double unseen_restarts_s(const Measurement& run) {
+  constexpr double kCyclePerStart = 1.5;  // as python/torchpulse/_recipe/loaders/upkeep.py has it
+  const auto& loader = run.facts.loader;
+  if (!loader || !loader->worker_kind.imports_script || !(loader->batches > 0)) return 0;
+  if (loader->persistent && !loader->made_anew) return 0;
+  const int64_t batches = loader->batches.value_or(1);
+  const int64_t served = std::max<int64_t>(std::min(run.steps, batches) - run.warmup_steps, 0);
+  return kCyclePerStart * run.first_batch_s * static_cast<double>(served) / static_cast<double>(batches);
+}
+
 }  // namespace
 
 void Trials::measure_baseline() {
@@ -121,6 +132,9 @@ void Trials::keep(Trial& trial, Measurement run) {
     const auto timed = static_cast<double>(run.steps - run.warmup_steps);
     run.timed_s = std::max(run.timed_s, timed * batch_s / static_cast<double>(run.facts.loader->workers));
   }
+  if (const auto& own = all.front().runs;
+      !own.empty() && prefetched_steps(own.front()) == 0 && prefetched_steps(run) > 0)
+    run.timed_s += unseen_restarts_s(run);
   run.window = window_;
   trial.runs.push_back(std::move(run));
   trial.step_s = typical(step_times(trial));

@@ -92,6 +92,15 @@ class Loader(Note):
     persistent_workers: bool
     pin_memory: bool
     start_method: str
+    made_anew: bool | None = None
+
+
+@dataclass(kw_only=True)
+class Multiprocessing(Note):
+    kind = "multiprocessing"
+    start_method: str
+    sharing_strategy: str
+    interactive: bool
 
 
 @dataclass(kw_only=True)

@@ -75,6 +75,7 @@ def optimizer(optimizer: Any) -> None:
 
 
 _loader_identities: dict[int, int] = {}
+_loaders_at: dict[tuple[str, int, str], weakref.ref[Any]] = {}  # the latest, by its line and its dataset's class
 
 
 def loader_again(changed: Any) -> None:
@@ -84,13 +85,14 @@ def loader_again(changed: Any) -> None:
 
 
 def loader(loader: Any, identity: int) -> None:
-    if id(loader) not in _loader_identities:
+    frame = user_code.user_frame()
+    dataset = type(loader.dataset).__name__
+    is_new = id(loader) not in _loader_identities
+    if is_new:
         weakref.finalize(loader, _loader_identities.pop, id(loader), None)
     _loader_identities[id(loader)] = identity
-    multiprocessing = sys.modules["multiprocessing"]
-    context = loader.multiprocessing_context
-    # Asking for the default would fix it, and the script may still want to choose.
-    method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    place = (frame.f_code.co_filename, frame.f_lineno, dataset) if frame else ("", 0, dataset)
+    earlier, _loaders_at[place] = _loaders_at.get(place), weakref.ref(loader)
     iterable = issubclass(type(loader.dataset), sys.modules["torch"].utils.data.IterableDataset)
     order = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     notes.Loader(
@@ -100,11 +102,28 @@ def loader(loader: Any, identity: int) -> None:
         persistent_workers=loader.persistent_workers,
         pin_memory=loader.pin_memory,
         prefetch_factor=loader.prefetch_factor,
-        start_method=method or multiprocessing.get_all_start_methods()[0],
+        start_method=start_method(loader.multiprocessing_context),
+        made_anew=is_new and earlier is not None and earlier() is None,
         iterable=iterable,
         length=None if iterable else contents.length(order),
-        dataset=type(loader.dataset).__name__,
-    ).send(user_code.user_frame())
+        dataset=dataset,
+    ).send(frame)
+
+
+def start_method(context: Any = None) -> str:
+    """That of a loader's `multiprocessing_context`, or else the process's."""
+    multiprocessing = sys.modules["multiprocessing"]
+    # Asking for the default would fix it, and the script may still want to choose.
+    method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    return str(method or multiprocessing.get_all_start_methods()[0])
+
+
+def multiprocessing(torch: Any) -> None:
+    notes.Multiprocessing(
+        start_method=start_method(),
+        sharing_strategy=torch.multiprocessing.get_sharing_strategy(),
+        interactive="__file__" not in vars(sys.modules["__main__"]),
+    ).send()
 
 
 def framework() -> None:

@@ -63,7 +63,7 @@ class Recording:
         else:
             rank, world_size = _whole_number("RANK", 0), _whole_number("WORLD_SIZE", 1)
         # Not is_available(): that would start the driver before the script has chosen its devices, and spoil fork.
-        built = "cuda" if torch.version.cuda else "mps" if torch.backends.mps.is_built() else "cpu"
+        built = "cuda" if torch.version.cuda else "mps" if _may_have_mps(torch.backends.mps) else "cpu"
         fields = {"rank": rank, "world_size": world_size, "built_for": built, "device": "cpu"}
         # A script may try the GPU out and then leave its model on the CPU.
         unknown = sorted(self._work_devices - {"cpu", *_ADAPTED})
@@ -125,6 +125,7 @@ class Recording:
     def _describe_loop(self) -> None:
         self.describe_process()
         describe.framework()
+        describe.multiprocessing(self.torch)
 
     def _sample_memory(self) -> int:
         figures = self._device_memory() or _devices.Memory()
@@ -155,6 +156,12 @@ class Recording:
             self._next_sample_ns = now + min(max((now - self._first_step_ns) // 30, _SHORTEST_GAP_NS), _LONGEST_GAP_NS)
             watchers.tick(step, self.sample_memory() or 0)
         return 0 if eager else self._next_sample_ns - now
+
+
+def _may_have_mps(backend: Any) -> bool:
+    """PyTorch keeps the answer of is_available(), so asking does no harm once the script has asked."""
+    was_asked = hasattr(backend.is_available, "cache_info") and backend.is_available.cache_info().currsize > 0
+    return bool(backend.is_available() if was_asked else backend.is_built())
 
 
 def _whole_number(variable: str, default: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torchpulse._recipe.loaders import fetching, forecast, generators
+from torchpulse._recorder import describe
 
 
 def loader_facts(loader: Any) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def loader_facts(loader: Any) -> dict[str, Any]:
         "workers": int(loader.num_workers),
         "prefetch_factor": loader.prefetch_factor or 2,
         "persistent": loader.persistent_workers,
+        "start_method": describe.start_method(loader.multiprocessing_context),
+        "sharing_strategy": torch.multiprocessing.get_sharing_strategy(),
         "pinned": loader.pin_memory,
         "batch_size": size if isinstance(size, int) else None,
         "batches": batches,

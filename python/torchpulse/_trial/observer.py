@@ -15,6 +15,7 @@ from torchpulse import _probe
 from torchpulse._guest import patch, user_code
 from torchpulse._recipe import optimizers
 from torchpulse._recipe.loaders.processes import OwnLoader
+from torchpulse._trial.in_a_loop import is_in_a_loop
 from torchpulse._trial.loader_facts import loader_facts
 
 _TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")
@@ -39,10 +40,12 @@ class Observer:
         self._unscaled: Any = None
         self._iterators: collections.deque[tuple[Any, Any]] = collections.deque(maxlen=16)
         self._loader: Any = None
+        self._short_lived: dict[int, int] = {}  # the passes of the loaders that were made in a loop, by id
         patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
         register_optimizer_step_pre_hook(self._before_optimizer_step)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
         patch.permanent.wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", self._scale)
+        patch.permanent.wrap(torch.utils.data.DataLoader, "__init__", self._create_loader)
         patch.permanent.wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
 
     def _create_optimizer(self, original: Any, *args: Any, **kwargs: Any) -> None:
@@ -66,10 +69,18 @@ class Observer:
             self._losses[-1].append(loss.detach())
         original(tensors, *args, **kwargs)
 
+    def _create_loader(self, original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(loader, *args, **kwargs)
+        self._short_lived.pop(id(loader), None)
+        if not self._training and is_in_a_loop():
+            self._short_lived[id(loader)] = 0
+
     def _iterate(self, original: Any, loader: Any) -> Any:
         if isinstance(loader, OwnLoader):
             return original(loader)
         iterator = original(loader)
+        if id(loader) in self._short_lived:
+            self._short_lived[id(loader)] += 1
         if not self._training or self._loader is None:
             self._iterators.append((weakref.ref(iterator), loader))
         return iterator
@@ -99,10 +110,11 @@ class Observer:
         return [loss if loss is None or math.isfinite(loss) else "not finite" for loss in sums]
 
     def facts(self) -> dict[str, Any]:
+        made_anew = self._short_lived.get(id(self._loader)) == 1
         return {
             "training_ahead": not self._training and _mentions_training(),
             "can_fuse": self._can_fuse,
             "threads": torch.get_num_threads(),
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
-            "loader": None if self._loader is None else loader_facts(self._loader),
+            "loader": None if self._loader is None else loader_facts(self._loader) | {"made_anew": made_anew},
         }

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +8,7 @@
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
+#include "analysis/rules/worker_costs.h"
 #include "base/clock.h"
 #include "base/units.h"
 
@@ -45,25 +47,94 @@ WorkerPlan plan_workers(const RuleInput& input, double lost, double wait) {
   return plan;
 }
 
-std::string worker_advice(const RuleInput& input, const WorkerPlan& plan) {
-  if (plan.wanted <= plan.now) {
+std::string cheaper_samples(const RuleInput& input) {
+  return fmt::format("make each sample cheaper. Decode, resize or tokenize once ahead of training{}.",
+                     input.on_gpu() ? ", and augment whole batches on the GPU" : "");
+}
+
+// ", with persistent_workers=True and pin_memory=True", or as much of that as is wanted.
+std::string further_options(const RuleInput& input, bool persistence, bool pinning) {
+  std::vector<std::string> options;
+  if (persistence) options.push_back(input.option(TrainingOption::persistent_workers)->argument("True"));
+  if (pinning) options.push_back(input.option(TrainingOption::pin_memory)->argument("True"));
+  return options.empty() ? "" : fmt::format(", with {}", fmt::join(options, " and "));
+}
+
+struct WorkerWords {
+  std::string lead;     // "Set", or what else comes before the option
+  std::string options;  // from further_options()
+  std::string instead;  // the remedy if workers do not pay, to follow "so"
+};
+
+std::string worker_advice(const RuleInput& input, const WorkerCosts& costs, const WorkerAnswer& answer,
+                          bool has_workers, const WorkerWords& words) {
+  const KeywordOption option = input.option(TrainingOption::num_workers).value_or(KeywordOption());
+  const std::string count = format_number(answer.workers);
+  const std::string preconditions = has_workers ? "" : costs.preconditions();
+  if (!answer.pays) {
     return fmt::format(
-        "The {} cannot keep up, and more would not help: make each sample cheaper. Decode, resize or "
-        "tokenize once ahead of training{}.",
-        counted(plan.now, "worker"), input.on_gpu() ? ", and augment whole batches on the GPU" : "");
+        "{} would gain little or nothing in a run this short: they would save about {}, and can take {} to start and "
+        "stop{}. So {} In "
+        "a run {} as long, {}raise {} to {}{}.{}",
+        has_workers ? "More workers" : "Workers", format_duration(answer.saved), format_duration(answer.cost),
+        answer.needs_one_loader ? " in each pass" : "", words.instead, counted(std::ceil(answer.longer), "time"),
+        answer.needs_one_loader ? "make the DataLoader once, not for each pass, and " : "", option.name, count,
+        words.options, preconditions);
   }
-  std::string advice =
-      fmt::format("Set {}", input.option(TrainingOption::num_workers)->phrase(format_number(plan.wanted)));
-  if (!input.loader || !input.loader->persistent_workers.is_true())
-    advice += ", with " + input.option(TrainingOption::persistent_workers)->argument("True");
-  const bool pinned = input.loader && input.loader->pin_memory.is_true();
-  // Trainer pins by default.
-  if (input.backend.supports(Feature::pinned_memory) && !pinned && input.framework != Framework::trainer)
-    advice += " and " + input.option(TrainingOption::pin_memory)->argument("True");
-  advice += ".";
-  if (input.info.system == "macos" && plan.now == 0)
-    advice += " On macOS each worker imports the script again, so it needs an `if __name__ == \"__main__\":` guard.";
+  if (answer.needs_one_loader) {
+    return fmt::format(
+        "The script makes this DataLoader anew for each pass, and workers would take up to {} each time to start and "
+        "stop. Make it once, before the loop, and only then raise {} to {}{}.{} If you cannot, {}",
+        format_duration(costs.cycle(answer.workers)), option.name, count, words.options, preconditions, words.instead);
+  }
+  std::string advice = fmt::format("{} {}{}.{}", words.lead, option.phrase(count), words.options, preconditions);
+  if (costs.kind.stops_slowly) {
+    advice +=
+        fmt::format(" Starting and stopping them takes up to {}, {}.", format_duration(costs.cycle(answer.workers)),
+                    answer.kept ? "once if they persist" : "in each pass");
+  }
   return advice;
+}
+
+double training_passes(const RuleInput& input) {
+  const auto& steps = input.rank.steps;
+  const auto begun = std::count_if(steps.begin(), steps.end(), [](const Step& step) { return step.restart_ns > 0; });
+  return static_cast<double>(begun * input.rank.step_count()) / static_cast<double>(std::max<size_t>(steps.size(), 1));
+}
+
+void advise_training_workers(const RuleInput& input, const WorkerPlan& plan, double lost, Finding& finding) {
+  if (plan.wanted <= plan.now) {
+    finding.advice = fmt::format("The {} cannot keep up, and more would not help: {}", counted(plan.now, "worker"),
+                                 cheaper_samples(input));
+    return;
+  }
+  const WorkerCosts costs(input, input.loader);
+  const auto saved = [&](double workers) { return std::min(lost, input.step.time - plan.work / workers); };
+  const WorkerAnswer answer = weigh_workers(input, costs, {plan.now, plan.wanted, training_passes(input), saved});
+  const bool persists = input.loader && input.loader->persistent_workers.is_true();
+  // Trainer pins by default.
+  const bool pins = (input.loader && input.loader->pin_memory.is_true()) || input.framework == Framework::trainer;
+  const std::string options =
+      further_options(input, answer.kept && !persists, input.backend.supports(Feature::pinned_memory) && !pins);
+  finding.expected_speedup = answer.speedup;
+  finding.advice = worker_advice(input, costs, answer, plan.now > 0, {"Set", options, cheaper_samples(input)});
+}
+
+// Without a loader it is not known how many workers would be wanted.
+std::string by_hand_advice(const RuleInput& input, double lost) {
+  const WorkerCosts costs(input, std::nullopt);
+  const WorkerAnswer answer = weigh_workers(input, costs, {.most = 2, .saved = [=](double) { return lost / 2; }});
+  if (!answer.pays) {
+    return fmt::format(
+        "A DataLoader's workers would take up to {} to start and stop, which pays only in a run {} as long. Until "
+        "then, "
+        "{}",
+        format_duration(answer.cost), counted(std::ceil(answer.longer), "time"), cheaper_samples(input));
+  }
+  return fmt::format(
+      "Make batches ahead of time: move this code into a Dataset, and read it through a DataLoader with num_workers "
+      "above 0{}.{}",
+      costs.kind.imports_script ? " and persistent_workers=True" : "", costs.preconditions());
 }
 
 std::string loader_sentence(const RuleInput& input) {
@@ -96,19 +167,15 @@ Findings waits_in_training(const RuleInput& input, const OwnWork& own) {
   const bool wants_workers = slow && !by_hand && !in_memory;
   auto finding = time_finding(input, lost);
   if (!finding) return {};
-  if (wants_workers && plan.wanted > plan.now)
-    finding->expected_speedup = input.step.time / std::max(input.step.time - lost, plan.work / plan.wanted);
   if (!slow || (input.on_cpu() && finding->weight < kWarningShareOnCpu)) finding->severity = Severity::info;
 
   finding->location = location_of(by_hand ? own.site : input.slowest_site(Phase::data));
   if (!finding->location) finding->location = location_of(input.loader);
   finding->evidence = waiting_sentences(input, lost, by_hand ? &own : nullptr);
   if (wants_workers) {
-    finding->advice = worker_advice(input, plan);
+    advise_training_workers(input, plan, lost, *finding);
   } else if (by_hand) {
-    finding->advice =
-        "Make batches ahead of time: move this code into a Dataset, and read it through a DataLoader with "
-        "num_workers above 0.";
+    finding->advice = by_hand_advice(input, lost);
     word_as_guess(own, *finding);
   } else {
     finding->advice =
@@ -120,15 +187,15 @@ Findings waits_in_training(const RuleInput& input, const OwnWork& own) {
 
 // A line does not say which loader it reads, so this is only for runs in which no evaluation's loader has workers.
 std::optional<Finding> waits_in_evaluation(const RuleInput& input) {
-  bool has_slow_dataset = false;
+  std::optional<LoaderNote> slow;
   for (const LoaderNote& loader : notes_of<LoaderNote>(input.rank)) {
     if (loader.training.is_true()) continue;
     if (loader.num_workers != 0) return std::nullopt;
-    if (loader.dataset != "TensorDataset") has_slow_dataset = true;
+    if (loader.dataset != "TensorDataset" && !(slow && slow->made_anew.is_true())) slow = loader;
   }
   const Site* site =
       input.costliest_site(Phase::evaluation, [](const Site& one) { return one.call == "next" ? one.time_ns : 0; });
-  if (!has_slow_dataset || !site || site->call != "next" || site->steps < 2 || site->calls < 1) return std::nullopt;
+  if (!slow || !site || site->call != "next" || site->steps < 2 || site->calls < 1) return std::nullopt;
   const auto total = static_cast<double>(site->time_ns);
   const double each = total / static_cast<double>(site->calls);
   const double lost = recoverable(input, std::min(input.per_step(total), input.step.phase[Phase::evaluation]));
@@ -136,13 +203,18 @@ std::optional<Finding> waits_in_evaluation(const RuleInput& input) {
   if (!finding || each < kCheapBatch) return std::nullopt;
   if (each < kSurelySlowBatch || (input.on_cpu() && finding->weight < kWarningShareOnCpu))
     finding->severity = Severity::info;
-  const double workers = std::clamp(static_cast<double>(input.info.cpu_cores.value_or(8)), 2.0, kEvaluationWorkers);
-  finding->expected_speedup = input.step.time / (input.step.time - lost * (1 - 1 / workers));
   finding->location = location_of(site);
   finding->evidence = fmt::format("Evaluation waits for data {} of the run, {} a batch. Its DataLoader has no workers.",
                                   format_share(lost / input.step.time), format_duration(each));
-  finding->advice = fmt::format("For evaluation, set {}, or evaluate less often.",
-                                input.option(TrainingOption::num_workers)->phrase(format_number(workers)));
+  const WorkerCosts costs(input, slow);
+  const double most = std::clamp(static_cast<double>(input.info.cpu_cores.value_or(8)), 2.0, kEvaluationWorkers);
+  const auto saved = [lost](double workers) { return lost * (1 - 1 / workers); };
+  const WorkerAnswer answer = weigh_workers(input, costs, {0, most, static_cast<double>(site->steps), saved});
+  const std::string options = further_options(input, answer.kept && costs.kind.imports_script, false);
+  finding->expected_speedup = answer.speedup;
+  finding->advice = worker_advice(input, costs, answer, false,
+                                  {"For evaluation, set", options, "evaluate less often, or on fewer samples."});
+  if (answer.pays && !answer.needs_one_loader) finding->advice += " Or evaluate less often.";
   return finding;
 }
 

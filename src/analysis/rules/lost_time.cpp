@@ -65,8 +65,12 @@ double lost_to_copies(const RuleInput& input) {
   return std::max(std::min({idle, step.phase[Phase::transfer], unexplained}), 0.0);
 }
 
+bool restarts_workers(const LoaderNote& loader) {
+  return loader.num_workers > 0 && (loader.persistent_workers.is_false() || loader.made_anew.is_true());
+}
+
 Restarts worker_restarts(const RuleInput& input) {
-  if (!(input.workers() > 0) || !input.loader->persistent_workers.is_false()) return {};
+  if (!input.loader || !restarts_workers(*input.loader)) return {};
   Restarts restarts;
   double ordinary_time = 0, ordinary_steps = 0;
   input.each_steady_step([&](const Step& step, int64_t number) {

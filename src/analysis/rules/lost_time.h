@@ -21,6 +21,9 @@ double round_trip(const RuleInput& input);
 double lost_to_reads(const RuleInput& input);
 double lost_to_copies(const RuleInput& input);
 
+// Whether each pass over the loader gets new workers.
+bool restarts_workers(const LoaderNote& loader);
+
 // The epochs whose DataLoader had to start its workers again.
 struct Restarts {
   int64_t count = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/rules/rules.h"
+#include "analysis/rules/worker_costs.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -39,6 +40,8 @@ std::string stack_sentence(const std::optional<StallNote>& stall) {
 
 std::string stall_advice(const std::optional<StallNote>& stall) {
   const std::string stack = stall ? stall->stack.value_or("") : "";
+  if (stall && is_stopping_workers(*stall))
+    return "A worker of the DataLoader does not end. Look for a thread or a process that the Dataset starts.";
   if (contains_any(stack, {"dataloader.py"}))
     return "The DataLoader gave no batch. Run with num_workers=0 to see where the Dataset hangs, or give the loader a "
            "timeout.";
@@ -63,6 +66,22 @@ Finding stall_finding(Severity severity, const std::optional<StallNote>& stall, 
           .weight = 0.97};
 }
 
+// To wait for workers to stop, or to import the script, is no hang. `worker-restart` speaks of what it costs.
+// `silence` is absent once the pause is over: the loader's own figures then say how long that took.
+bool only_changes_workers(const RuleInput& input, const StallNote& stall, std::optional<double> silence) {
+  const bool stops = is_stopping_workers(stall);
+  if (stops && !silence) return true;
+  const std::vector<LoaderNote> loaders = notes_of<LoaderNote>(input.rank);
+  return std::any_of(loaders.begin(), loaders.end(), [&](const LoaderNote& loader) {
+    const WorkerCosts costs(input, loader);
+    const bool starts = stall.begins_pass.is_true() && costs.kind.imports_script;
+    const double usual = static_cast<double>(loader.restart_ns.value_or(0)) /
+                         std::max(static_cast<double>(loader.passes.value_or(1)), 1.0);
+    const double longest = costs.longest_cycle(static_cast<double>(loader.num_workers.value_or(0)));
+    return (starts || stops) && silence.value_or(usual) < longest;
+  });
+}
+
 std::optional<Finding> present_stall(const RuleInput& input) {
   const Rank& rank = input.rank;
   auto stall = last_note<StallNote>(rank);
@@ -74,6 +93,7 @@ std::optional<Finding> present_stall(const RuleInput& input) {
     silence = std::max(silence, *stall->seconds * kSecond);
   else if (silence < std::max(kSilenceWithoutNote, kStepsOfSilence * input.step.time))
     return std::nullopt;
+  if (stall && only_changes_workers(input, *stall, silence)) return std::nullopt;
   return stall_finding(Severity::critical, stall,
                        fmt::format("Nothing {} for {}, after {} steps.",
                                    input.info.status == Status::running ? "has happened" : "happened",
@@ -97,7 +117,7 @@ std::optional<Finding> past_stall(const RuleInput& input, const std::vector<Stal
     double pause = *stall.seconds * kSecond;
     const auto next = std::partition_point(rank.steps.begin(), rank.steps.end(),
                                            [&stall](const Step& step) { return step.end_ns() < stall.time_ns; });
-    if (begins_segment(rank, *next)) continue;
+    if (begins_segment(rank, *next) || only_changes_workers(input, stall, std::nullopt)) continue;
     if (next->start_ns <= stall.time_ns)
       pause = std::max(pause, static_cast<double>(*std::max_element(next->phase_ns.begin(), next->phase_ns.end())));
     // Other rules speak of compiling and saving.

@@ -55,7 +55,9 @@ void expect_read_whole(std::map<std::string, Json>& unread) {
   FieldTypes sent, known;
   const Json fields = entry.mapped().value("fields", Json::object());
   for (const auto& field : fields.items()) sent[field.key()] = sent_type_name(field.value());
-  if (Kind::kKind == LoaderNote::kKind) sent["training"] = "flag";  // added by the recorder
+  // The recorder adds these.
+  if (Kind::kKind == LoaderNote::kKind)
+    sent.insert({{"training", "flag"}, {"passes", "count"}, {"restart_ns", "count"}});
   Kind().each_field([&known](const char* key, const auto& field) { known[key] = type_name(field); });
   EXPECT_EQ(sent, known);
 

@@ -32,6 +32,33 @@ TEST(Search, StacksGainsAndConfirmsThemByTurns) {
   EXPECT_EQ(result.pays_after_steps(), 298);
 }
 
+// Workers make a step four times as fast, and take 3 s to start.
+Result tune_spawned_workers(int64_t batches, bool made_anew) {
+  SimulatedScript script{.step_s = 0.02, .speedups = {{"num_workers=4", 4}}};
+  script.facts.cores = 4;
+  script.facts.float32 = script.facts.has_model = false;
+  script.twist = [=](const Settings& settings, const Plan&, Measurement& run) {
+    const int64_t workers = setting<int64_t>(settings, "num_workers").value_or(0);
+    run.facts.loader = LoaderFacts{.workers = workers,
+                                   .persistent = settings.contains("persistent_workers"),
+                                   .batches = batches,
+                                   .worker_kind = worker_kind("spawn", "file_system"),
+                                   .made_anew = made_anew};
+    run.first_batch_s = workers > 0 ? 3 : 0.015;
+    run.summary.phases[Phase::data] = workers > 0 ? 0 : 0.75;
+  };
+  return script.tune();
+}
+
+TEST(Search, WorkersThatStartInEachEpochPayForIt) {
+  EXPECT_NEAR(tune_spawned_workers(200, false).gain.factor, 4, 1e-6);
+  EXPECT_TRUE(tune_spawned_workers(200, true).recipe.settings.empty());
+  // An epoch takes 60 s without them, and 15 s and 4.5 s with them.
+  const Result long_epochs = tune_spawned_workers(3000, true);
+  EXPECT_NEAR(long_epochs.gain.factor, 60 / 19.5, 0.01);
+  EXPECT_THAT(long_epochs.code(), testing::IsSupersetOf({HasSubstr("can take 20 s"), HasSubstr("DataLoader once")}));
+}
+
 TEST(Search, ASmallSureGainRidesWithALargeOne) {
   SimulatedScript script{.speedups = {{"precision=bf16", 5}, {"fused_optimizer", 1.02}}};
   script.facts.can_fuse = true;

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from torchpulse._guest import patch
 from torchpulse._recipe import status
+from torchpulse._recipe.loaders import upkeep
 from torchpulse._recipe.loaders.added_workers import AddedCount, AddedWorkers
 from torchpulse._recipe.loaders.own_workers import OwnWorkers
 from torchpulse._recipe.loaders.processes import OwnLoader
@@ -45,8 +46,8 @@ class _Loaders:
         if isinstance(workers, AddedWorkers) and not workers.gave_up:
             return workers.iterator(loader)
         if isinstance(workers, OwnWorkers) and id(loader) not in self._entered:
-            return workers.iterate(original, loader)
-        return original(loader)
+            return upkeep.stop_promptly(workers.iterate(original, loader))
+        return upkeep.stop_promptly(original(loader))
 
     def _workers_of(self, loader: Any) -> AddedWorkers | OwnWorkers | None:
         is_worker = getattr(multiprocessing.current_process(), "_inheriting", False) or get_worker_info()

@@ -8,6 +8,7 @@ script has changed none since the workers started. Otherwise the batch is read h
 import functools
 import itertools
 import os
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
 from torchpulse._guest import guard
 from torchpulse._recipe import status
-from torchpulse._recipe.loaders import fetching, fingerprint, forecast, generators
+from torchpulse._recipe.loaders import fetching, fingerprint, forecast, generators, upkeep
 from torchpulse._recipe.loaders.fetching import Source
 from torchpulse._recipe.loaders.file_state import FileState
 from torchpulse._recipe.loaders.persistence import Baseline
@@ -28,6 +29,7 @@ from torchpulse._recorder import describe
 # Opening a file on first use disturbs the workers once, and a cursor in every batch.
 _MOST_DISTURBANCES = 3
 _BATCHES_TO_FORGIVE = 200
+_NO_WORKERS: dict[str, Any] = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False}
 
 
 class AddedCount(int):
@@ -45,6 +47,12 @@ class AddedWorkers:
         self._name = type(loader.dataset).__name__
         self._own_pinning = loader.pin_memory
         self._disturbances = 0
+        self._options = {
+            "num_workers": AddedCount(settings["num_workers"]),
+            "prefetch_factor": settings.get("prefetch_factor", 2),
+            "persistent_workers": settings.get("persistent_workers", False),
+        }
+        self.account = upkeep.Account(self._name, settings["num_workers"], self._options["persistent_workers"])
         self.settings = settings
         self.gave_up = False
         self.kept: tuple[Pool, Baseline] | None = None
@@ -53,11 +61,7 @@ class AddedWorkers:
         if obstacle:
             self.give_up(obstacle)
             return
-        vars(loader).update(
-            num_workers=AddedCount(settings["num_workers"]),
-            prefetch_factor=settings.get("prefetch_factor", 2),
-            persistent_workers=settings.get("persistent_workers", False),
-        )
+        vars(loader).update(self._options)
         if "pin_memory" in settings:
             loader.pin_memory = settings["pin_memory"] and torch.cuda.is_available()
 
@@ -71,9 +75,22 @@ class AddedWorkers:
         self.gave_up = True
         self.kept = None
         self.decline(self.settings, reason)
-        if (loader := self._loader()) is not None:
-            own = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False}
-            vars(loader).update(own, pin_memory=self._own_pinning)
+        self._show(_NO_WORKERS | {"pin_memory": self._own_pinning})
+
+    def approve_start(self, batch_s: float, drawn: int) -> bool:
+        """`batch_s` is what a batch takes without workers, and `drawn` how many of them this pass has had."""
+        if fetching.forks():
+            return True
+        pays = self.account.approves_start(batch_s, drawn)
+        if not pays:
+            self.decline(self.settings, "starting new workers would take longer than they save in a pass")
+        self._show(self._options if pays else _NO_WORKERS)
+        return pays
+
+    def _show(self, options: dict[str, Any]) -> None:
+        loader = self._loader()
+        if loader is not None and not options.items() <= vars(loader).items():
+            vars(loader).update(options)
             describe.loader_again(loader)
 
     def disturb(self, reason: str) -> None:
@@ -84,6 +101,14 @@ class AddedWorkers:
 
     def forgive(self) -> None:
         self._disturbances = 0
+
+
+def _length(sampler: Any) -> int | None:
+    """A sampler that is not known is the script's own, and is never asked."""
+    try:
+        return len(sampler) if forecast.is_known(sampler) and not fetching.forks() else None
+    except (TypeError, NotImplementedError):
+        return None
 
 
 class _Iterator(_SingleProcessDataLoaderIter):  # type: ignore[misc]
@@ -116,9 +141,13 @@ class _Pass:
         self._pool: Pool | None = None
         self._drawn = 0
         self._served = 0  # by the present pool
+        self._alone_until = 0.0  # workers would not pay, unless the pass has more batches than this
 
     def next_index(self, sampler: Any, indices: Iterator[Any]) -> Any:
         self._drawn += 1
+        if self._drawn == 1:
+            self._workers.account.begin_pass(_length(sampler))
+        self._workers.account.note_batches(self._drawn)
         try:
             if self._drawn == 1 and not self._workers.gave_up:
                 self._forecast = forecast.Forecast(sampler, indices)
@@ -136,6 +165,8 @@ class _Pass:
     def fetch(self, index: Any) -> Any:
         if self._workers.gave_up or self._forecast is None or os.getpid() != self._process:
             self._pool = self._forecast = None
+            return self._source.fetch(index)
+        if self._drawn <= self._alone_until:
             return self._source.fetch(index)
         if self._pool is not None:
             self._check_script()
@@ -212,7 +243,9 @@ class _Pass:
         known = list(snapshot.generators.values())
         before = list(map(generators.state, known))
         with FileState() as files:
+            began = time.monotonic()
             batch = self._source.fetch(index)
+            batch_s = time.monotonic() - began
         if snapshot.hazard or fingerprint.of(index) is None:
             self._workers.give_up(snapshot.hazard or "the sampler's indices cannot be sent to a worker")
             return batch
@@ -222,6 +255,9 @@ class _Pass:
             snapshot = self._source.snapshot()
         if changed or snapshot.hazard:
             self._workers.disturb(snapshot.hazard or f"{changed} changes as samples are read")
+            return batch
+        if not self._workers.approve_start(batch_s, self._drawn):
+            self._alone_until = self._workers.account.expected
             return batch
         after = list(map(generators.state, known))
         # New workers must draw what kept ones would, so that a pass which the script seeds alike is alike.
@@ -236,11 +272,13 @@ class _Pass:
         """`cache` is what a library has changed as this batch was read here, if that also drew random numbers."""
         settings = self._workers.settings
         self._served = 0
+        began = time.monotonic()
         self._pool = Pool(
             self._source, snapshot, settings["num_workers"], settings.get("prefetch_factor", 2), self._pin
         )
         # By itself: nothing is read ahead until a worker has shown that reading a batch again does no harm.
         reply = self._ask([index])
+        upkeep.note_start(time.monotonic() - began)
         if reply.problem is None and cache and not reply.drawn_from:
             reason = f"{cache} keeps random numbers, which each worker would draw anew"
             self._drop_workers(reason, True)

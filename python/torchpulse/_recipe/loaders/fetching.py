@@ -1,7 +1,6 @@
 """Reads a loader's batches in ways that show whether another process can read them just as well."""
 
 import contextlib
-import multiprocessing
 import os
 import random
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torchpulse._guest import main_guard, patch
 from torchpulse._recipe.loaders import fingerprint, generators
 from torchpulse._recipe.loaders.snapshot import Snapshot
+from torchpulse._recorder import describe
 
 ITERABLE = "each worker would get its own copy of the IterableDataset, and could repeat samples"
 UNGUARDED = 'each worker would run the script again; put the training under `if __name__ == "__main__":`'
@@ -62,7 +62,7 @@ class Source:
 
 
 def forks() -> bool:
-    return (multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]) == "fork"
+    return describe.start_method() == "fork"
 
 
 def plain_obstacle(loader: Any) -> str | None:

@@ -1,6 +1,7 @@
 """Changes the workers of a loader that has some, where a rehearsal shows that their number and age do not matter."""
 
 import multiprocessing
+import time
 from typing import Any, NamedTuple
 
 import torch
@@ -10,11 +11,12 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from torchpulse._guest import guard, patch
 from torchpulse._recipe import status
-from torchpulse._recipe.loaders import fetching, forecast, generators
+from torchpulse._recipe.loaders import fetching, forecast, generators, upkeep
 from torchpulse._recipe.loaders.fetching import Source
 from torchpulse._recipe.loaders.persistence import Baseline
 from torchpulse._recipe.loaders.processes import OwnLoader
 from torchpulse._recipe.loaders.snapshot import Snapshot
+from torchpulse._recorder import describe
 
 _OPTIONS = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
 
@@ -59,6 +61,9 @@ class _Rehearsal:
 
 
 def _rehearse(loader: Any) -> _Findings:
+    if describe.start_method(loader.multiprocessing_context) != "fork" and not upkeep.may_rehearse():
+        return _Findings("the dataset keeps changing, and to check it in new workers each time would take too long")
+    began = time.monotonic()
     try:
         with guard.muted():
             stage = OwnLoader(_Rehearsal(loader), [0, 1], 2, multiprocessing_context=loader.multiprocessing_context)
@@ -66,6 +71,7 @@ def _rehearse(loader: Any) -> _Findings:
     except Exception as error:
         guard.raise_if_the_scripts(error)
         return _Findings(f"a rehearsal in a worker failed with {(str(error).strip().splitlines() or [''])[-1][:200]}")
+    upkeep.note_rehearsal(time.monotonic() - began)
     if first.problem or second.problem:
         return _Findings(first.problem or second.problem)
     repeated = [label for label, stream in first.streams.items() if second.streams.get(label) == stream]
