@@ -10,6 +10,7 @@ import pytest
 from conftest import PYTHON
 from live_run import eventually
 from nbclient import NotebookClient
+from simulated import on_simulated_mac
 from training.checks import notes_of
 
 LOOP = """\
@@ -134,6 +135,27 @@ def test_a_kernel_records_again_and_again(project, notebook):
     notebook.execute("block = torchpulse.record('killed'); block.__enter__(); train(9)")
     os.killpg(notebook.value("os.getpgrp()"), signal.SIGKILL)
     eventually(lambda: ending(project, "killed") == ("killed", 9))
+
+
+def test_a_notebook_on_the_simulated_mac(project, request):
+    mac = on_simulated_mac(project, gflops=2)
+    notebook = request.getfixturevalue("notebook")
+    cell = """\
+        for step in range(40):
+            kept.append(model(torch.ones(4096, 64, device="mps")))
+            kept[-1].mean().backward()
+            torch.mps.synchronize()
+        """
+    notebook.execute("import torch, torchpulse\nmodel, kept = torch.nn.Linear(64, 64).to('mps'), []")
+    (shown,) = notebook.execute("%%torchpulse --out leak\n" + textwrap.dedent(cell))
+    assert "mps (Apple M0)" in shown.data["text/plain"] and "memory-growth" in shown.data["text/html"]
+    report = mac.report("leak")
+    assert (report["steps"]["count"], report["gpu"]["source"]) == (40, "sensors")
+    assert report["loss"]["last"] == notebook.value("kept[-1].mean().item()")
+    (leak,) = (finding for finding in report["findings"] if finding["id"] == "memory-growth")
+    assert "`kept`" in leak["evidence"] and "1.00 MiB a step" in leak["evidence"]
+    allocated = notebook.value("[torchpulse.memory()['allocated_bytes'], torch.mps.current_allocated_memory()]")
+    assert allocated[0] == allocated[1] > 40 << 20
 
 
 BLOCKS = """
