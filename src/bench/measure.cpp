@@ -89,7 +89,8 @@ class BenchRun {
     result_.device_name = reply.value.value("name", bench_.host.cpu_name);
     const int64_t total = bench_.host.memory_total_bytes.value_or(8 * kGiB);
     host_bytes_ = std::max(total - bench_.host.memory_used_bytes.value_or(0), total / 4);
-    device_bytes_ = reply.value.value("memory_bytes", host_bytes_);
+    const int64_t shared = std::min(host_bytes_, reply.value.value("memory_limit_bytes", host_bytes_));
+    device_bytes_ = reply.value.value("memory_bytes", shared);
   }
 
   int64_t room_on(const std::string& device) const {

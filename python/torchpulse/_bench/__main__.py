@@ -27,6 +27,8 @@ class Bench:
             facts.update(type="cuda", name=torch.cuda.get_device_name(), memory_bytes=torch.cuda.mem_get_info()[0])
         elif torch.backends.mps.is_available():
             facts.update(type="mps")
+            if hasattr(getattr(torch, "mps", None), "recommended_max_memory"):
+                facts.update(memory_limit_bytes=torch.mps.recommended_max_memory())
         return facts
 
     def matmul(self, device: str, dtype: str, size: int) -> None:
