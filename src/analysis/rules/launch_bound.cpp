@@ -102,8 +102,9 @@ std::string compiling_advice(const RuleInput& input) {
 std::string launch_advice(const RuleInput& input) {
   if (!cpu_would_be_faster(input)) return larger_batch_advice(input) + fusing_advice(input) + compiling_advice(input);
   const auto cpu = input.option(TrainingOption::cpu);
-  return fmt::format("This work is too small for a GPU: the CPU would be faster. Use {}.",
-                     cpu ? cpu->phrase() : "device=\"cpu\"");
+  return fmt::format(
+      "This work is too small for a GPU: the CPU is probably faster. Try {}; `torchpulse tune` measures it.",
+      cpu ? cpu->phrase() : "device=\"cpu\"");
 }
 
 // The line, if most of the host's time goes to one that is outside the model.

@@ -42,8 +42,8 @@ TEST(LaunchBound, AdvisesALargerBatchOrTheCpu) {
   const Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
   EXPECT_THAT(s.problems(), ElementsAre("launch-bound"));
   EXPECT_THAT(s.first().advice, AllOf(HasSubstr("from 32"), HasSubstr("fused=True"), HasSubstr("torch.compile")));
-  EXPECT_THAT(small_steps("mps", 900, kMiB).first().advice, HasSubstr("the CPU would be faster"));
-  EXPECT_THAT(small_steps("mps", 900, kMiB).busy(0.9).first().advice, HasSubstr("the CPU would be faster"));
+  EXPECT_THAT(small_steps("mps", 900, kMiB).first().advice, HasSubstr("the CPU is probably faster"));
+  EXPECT_THAT(small_steps("mps", 900, kMiB).busy(0.9).first().advice, HasSubstr("the CPU is probably faster"));
 }
 
 TEST(LaunchBound, ComesBeforeTheReadsThatAMoveToTheCpuCuresToo) {
@@ -80,9 +80,9 @@ TEST(LaunchBound, SeveralPassesOverOneBatchAreNoAccumulation) {
 
 TEST(LaunchBound, DoesNotTakeAModelOfUnknownSizeForATinyOne) {
   Scenario s = small_steps("cuda", 900, 70 * kMiB);
-  EXPECT_THAT(s.first().advice, HasSubstr("the CPU would be faster"));
+  EXPECT_THAT(s.first().advice, HasSubstr("the CPU is probably faster"));
   s.rank().notes.back().fields.erase("parameters");
-  EXPECT_THAT(s.first().advice, Not(HasSubstr("the CPU would be faster")));
+  EXPECT_THAT(s.first().advice, Not(HasSubstr("the CPU is probably faster")));
 }
 
 TEST(UnknownDevice, GetsNoAdviceThatIsMeantForTheCpuOrAKnownGpu) {

@@ -33,7 +33,7 @@ TEST_P(OnAnH100, EachExampleHasItsOneProblemAtItsLine) {
     EXPECT_EQ(line_of(s.first()), expected.line) << expected.example;
   }
   EXPECT_THAT(example("polyfit").problems(), ElementsAre("launch-bound"));
-  EXPECT_THAT(example("polyfit").first().advice, HasSubstr("the CPU would be faster"));
+  EXPECT_THAT(example("polyfit").first().advice, HasSubstr("the CPU is probably faster"));
   EXPECT_THAT(example("leak").first().evidence, AllOf(HasSubstr("128 MiB a step"), HasSubstr("`history`")));
   EXPECT_THAT(example("healthy").findings(), IsEmpty());
 }
