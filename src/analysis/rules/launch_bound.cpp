@@ -138,9 +138,11 @@ Findings launch_bound(const RuleInput& input) {
   // Whatever the sensors say, a host that mostly waits for the GPU does not hold it up.
   const double waiting = step.phase[Phase::sync] - step.waits * round_trip(input);
   if (input.summary.gpu_source == "sensors" && waiting >= step.time / 2 && !tensors_are_tiny(input)) return {};
+  // However slow a read is, the time in it beyond all of the GPU's work is not spent on launching.
+  const double reading = std::max(lost_to_reads(input), step.phase[Phase::sync] - *step.gpu);
   // What is left of the step once the faults that other rules name are cured. A move to the CPU, which is the remedy
   // for tiny tensors, cures reads and copies too.
-  const double round_trips = tensors_are_tiny(input) ? 0 : lost_to_reads(input) + lost_to_copies(input);
+  const double round_trips = tensors_are_tiny(input) ? 0 : reading + lost_to_copies(input);
   const double host_time = step.time - step.phase[Phase::data] - step.phase[Phase::checkpoint] -
                            step.phase[Phase::communication] - own_batches(input).time - own_saves(input).time -
                            round_trips - new_shapes(input).lost;

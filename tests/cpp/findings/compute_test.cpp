@@ -25,6 +25,11 @@ TEST(SyncBound, IsNotBlamedForSlowCodeThatFollowsAQuickRead) {
   EXPECT_THAT(reads(1, 0.02, 5, 5).busy(0.1).problems(), ElementsAre("launch-bound"));
 }
 
+TEST(SyncBound, ReadsThatAreSlowerThanUsualAreNotTakenForLaunching) {
+  EXPECT_THAT(reads(1000, 45, 5, 50).busy(0.3).problems(), ElementsAre("launch-bound", "sync-bound"));
+  EXPECT_THAT(reads(1000, 75, 5, 20).busy(0.3).problems(), ElementsAre("sync-bound"));
+}
+
 TEST(SyncBound, MeansNothingOnACpu) {
   Scenario s = reads(1000, 28, 4, 4);
   s.rank().device = {.available = "cpu"};
