@@ -44,6 +44,7 @@ SETTINGS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "gflops": (_at_least(0.001), "20", "the GPU's speed in float32 products"),
     "half_speedup": (_at_least(0.001), "1", "how many times faster 16-bit products are"),
     "bandwidth": (_at_least(0.001), "4", "the GPU's memory bandwidth, in GB/s"),
+    "latency_us": (_at_least(0), "100", "from a commit to its start on an idle GPU"),
     "cpu_slowdown": (_at_least(1), "50", "how many times slower than here PyTorch computes on the CPU"),
     "compile_ms": (_at_least(0), "5", "the host's time for each new shape of a product"),
     "commit_every": (_at_least(0), "16", "kernels that fill a command buffer; 0 is the rule up to PyTorch 2.15"),

@@ -23,7 +23,6 @@ using Lock = std::unique_lock<std::mutex>;
 
 constexpr size_t kMostBuffers = 64;          // Metal blocks whoever asks for another
 constexpr size_t kManyBuffers = 32;          // PyTorch stops committing by the count of kernels
-constexpr int64_t kStartNs = 100'000;        // from a commit to the start on an idle GPU
 constexpr int64_t kOwnNsPerKernel = 50'000;  // generous for what the simulator adds to a kernel's arithmetic
 
 std::atomic<bool> started = false, forked = false;
@@ -128,7 +127,7 @@ class Queue {
     std::atomic<int64_t>& gpu_free = stand_in::ledger()->gpu_free_ns;
     int64_t free = gpu_free, start = 0;
     do {
-      start = std::max(free, now + kStartNs);
+      start = std::max(free, now + latency_ns_);
     } while (!gpu_free.compare_exchange_weak(free, start + cost));
     account().add_buffer(start, start + cost);
     dprintf(log_, "%d %ld %ld %ld %ld\n", getpid(), now, start, start + cost, std::exchange(open_kernels_, 0));
@@ -165,6 +164,7 @@ class Queue {
   }
 
   const int64_t commit_every_ = static_cast<int64_t>(stand_in::mac_setting("COMMIT_EVERY"));
+  const int64_t latency_ns_ = static_cast<int64_t>(stand_in::mac_setting("LATENCY_US") * 1000);
   const int log_ = open(stand_in::state_file("buffers").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   std::mutex mutex_, computing_;
   std::condition_variable work_, computed_;
