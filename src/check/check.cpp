@@ -41,7 +41,7 @@ CheckResult with_secrets_hidden(CheckResult result, const Trace& trace) {
 Trace trace_as_on_a_mac(const CheckOptions& options, std::map<std::string, std::string> environment) {
   Trace cut = trace_script(options, kMacPlugin, environment);
   if (!cut.failed_after_cut()) return cut;
-  environment["TORCHPULSE_CHECK_WHOLE_EPOCHS"] = "1";
+  environment["TORCHPULSE_CHECK_WHOLE_EPOCHS"] = std::to_string(cut.all("cut").size());
   Trace whole = trace_script(options, kMacPlugin, environment);
   if (whole.timed_out || whole.first("gave_up")) return cut;
   return whole;

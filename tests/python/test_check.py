@@ -68,7 +68,7 @@ def test_lists_every_cuda_habit_in_one_go_and_leaves_files_alone(project, python
     project.write("model.pt", "precious")
     result = check(project, "habits.py", python=python)
     assert_problems_are_as_commented(result, "habits.py")
-    assert result["steps"] < 20
+    assert result["steps"] < 50
     assert (project.folder / "model.pt").read_text() == "precious"
 
 
@@ -107,24 +107,28 @@ ENDLESS_LOADER = """
                 yield next(self.batches)
     weight = torch.ones(1, device="mps", requires_grad=True)
     loader = Endless(100_000)
-    for epoch in range(2):
+    for epoch in range(10):
         for batch in loader:
             loss = (weight * batch.to("mps")).sum()
             loss.backward()
-        loss.double()
         del loss
+    weight.double()
     """
 COUNTED_BATCHES = """
     import torch
     weight = torch.ones(1, device="mps", requires_grad=True)
-    batches = iter(torch.utils.data.DataLoader(torch.ones(40, 1)))
-    for _ in range(40):
-        (weight * next(batches).to("mps")).sum().backward()
-    weight.double()
+    try:
+        for epoch in range(3):
+            batches = iter(torch.utils.data.DataLoader(torch.ones(40, 1)))
+            for _ in range(40):
+                (weight * next(batches).to("mps")).sum().backward()
+        weight.double()
+    except Exception as error:
+        print(f"Training failed: {error}")
     """
 
 
-@pytest.mark.parametrize("source, line", [(ENDLESS_LOADER, 15), (COUNTED_BATCHES, 6)], ids=["endless", "counted"])
+@pytest.mark.parametrize("source, line", [(ENDLESS_LOADER, 16), (COUNTED_BATCHES, 8)], ids=["endless", "counted"])
 def test_reaches_the_lines_after_a_loop_that_expects_a_whole_epoch(project, source, line):
     project.write("train.py", source)
     result = project.json("check", "--json", "train.py", status=1)

@@ -92,7 +92,7 @@ def _answer_as_a_mac() -> None:
         _replace(accelerator, **{name: _accelerator_memory(some_memory)})
 
 
-def replace_class(owner: object, name: str, create: Callable) -> None:
+def replace_class(owner: Any, name: str, create: Callable) -> None:
     """Has `create(real, ...)` make the instances. Subclasses and isinstance go on as before."""
     real = getattr(owner, name)
 
@@ -106,7 +106,7 @@ def replace_class(owner: object, name: str, create: Callable) -> None:
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             return create(real, *args, **kwargs) if cls is stand_in else super().__call__(*args, **kwargs)
 
-    stand_in = LikeReal(name, (real,), {"__module__": real.__module__})
+    stand_in = LikeReal(name, (real,), {"__module__": owner.__name__})
     patch.permanent.set(owner, name, stand_in)
 
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _WAITS = {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal", "aten::ma
 
 # The arguments seen for each operator, line and side.
 variants: dict[tuple[object, ...], set[str]] = {}
+total = SimpleNamespace(count=0)  # on either device
 # Called with the processor time that the operator took, in seconds.
 after_each_on_gpu: list[Callable[[float], None]] = []
 
@@ -109,6 +111,7 @@ def _run(op: Any, args: tuple, kwargs: dict) -> Any:
     start = time.thread_time()
     result = shortcut.run(op, args, kwargs) if on_gpu else op(*args, **kwargs)
     seconds = time.thread_time() - start
+    total.count += 1
     if on_gpu:
         _report_watermarks()
         placement.mark_new(placement.tensors_in(result), inputs)

@@ -18,7 +18,8 @@ from torchpulse._guest import patch, user_code
 _QUIET_STEPS = 4
 # A loop that cannot be cut gets longer, in case it is short and more of the script follows.
 _QUIET_STEPS_WITHOUT_LOADER = 20
-_OPERATORS_WITHOUT_LOADER = 5000
+# For the same reason training that shows nothing new goes on for this much more, on any device, before it is stopped.
+_GRACE_OPERATORS, _GRACE_SECONDS = 4000, 10
 # For a loop with no module, backward call or optimizer.
 _QUIET_OPERATORS = 5000
 # In operators alone, so that neither imports nor a busy machine decide how much is checked.
@@ -37,12 +38,20 @@ class _Cut(StopIteration):
     def __init__(self, iterator: Any) -> None:
         self.iterator = iterator
 
+    def __str__(self) -> str:
+        """A script that shows it has taken it for an error, though it may yet exit with status 0."""
+        trace_log.once("error", trace_log.here(), message="StopIteration")
+        return ""
+
 
 class _Steps:
     def __init__(self) -> None:
-        self.may_cut = os.environ.get("TORCHPULSE_CHECK_WHOLE_EPOCHS") != "1"
+        # In a second pass: how many epochs the first had cut when the script failed.
+        self.epochs_to_spare = int(os.environ.get("TORCHPULSE_CHECK_WHOLE_EPOCHS", 0))
+        self.may_cut = self.epochs_to_spare == 0
         self.in_whole_epoch = False
-        self.operators = 0
+        self.grace_ends: tuple[int, float] | None = None
+        self.spared_from = 0
         self.unfed_model = 0
         self.has_optimizer = False
         self.known = 0
@@ -70,27 +79,34 @@ class _Steps:
             self.trained += 1
         elif time.monotonic() < self.evaluating_until:
             weight = 0
-        if self.in_whole_epoch:
+        if self.in_whole_epoch or (self.was_cut and self.epochs_to_spare > 0):
+            if operators.total.count - self.spared_from > _WHOLE_OPERATORS or self.seconds > _WHOLE_SECONDS:
+                trace_log.write("gave_up")
+                trace_log.stop()
             return
         known = len(operators.variants) + shapes.count()
         self.quiet = self.quiet + weight if known == self.known else 0
         self.known = known
         is_long = evidence == "optimizer" and self.seconds > _LONG_SECONDS
         if self.was_cut and evidence == "optimizer" and (is_long or self.quiet >= 1):
-            trace_log.stop()
+            self.stop_after_grace()
         enough = _QUIET_STEPS if self.batches else _QUIET_STEPS_WITHOUT_LOADER
-        is_cheap = not self.batches and self.operators < _OPERATORS_WITHOUT_LOADER
-        if (self.quiet >= enough and not is_cheap) or (is_long and not self.cutting):
-            if self.cutting or not self.batches:
-                trace_log.stop()
-            self.cutting, self.quiet = True, 0
+        if self.quiet >= enough or (is_long and not self.cutting):
+            if self.batches and not self.cutting:
+                self.cutting, self.quiet = True, 0
+            else:
+                self.stop_after_grace()
+
+    def stop_after_grace(self) -> None:
+        count, now = operators.total.count, time.monotonic()
+        if self.grace_ends is None:
+            self.grace_ends = count + _GRACE_OPERATORS, now + _GRACE_SECONDS
+            sys.addaudithook(_stop_before_publishing)
+        if self.seconds > _LONG_SECONDS or count >= self.grace_ends[0] or now >= self.grace_ends[1]:
+            trace_log.stop()
 
     def count_operator(self, seconds: float) -> None:
         self.seconds += seconds
-        self.operators += 1
-        if self.in_whole_epoch and (self.operators > _WHOLE_OPERATORS or self.seconds > _WHOLE_SECONDS):
-            trace_log.write("gave_up")
-            trace_log.stop()
         if not self.began and not self.has_optimizer:
             self.quiet_operators = self.quiet_operators + 1 if len(operators.variants) == self.known else 0
             self.known = len(operators.variants)
@@ -114,7 +130,7 @@ class _Steps:
         self.batches += 1
         _probe.count_call("next", 0)
         if iterator._num_yielded == 0:
-            iterator._torchpulse_cut_at = 0
+            iterator._torchpulse_cut_at, iterator._torchpulse_spared = 0, False
         if iterator._num_yielded <= 1:  # the first batch also waits for the workers to start
             iterator._torchpulse_start = (self.trained, time.monotonic())
         self.evaluating_until, self.in_whole_epoch = 0, False
@@ -125,8 +141,13 @@ class _Steps:
                 self.evaluating_until = time.monotonic() + _EVALUATION_SECONDS
             return True
         if not self.was_cut:
-            trace_log.write("cut" if self.may_cut else "spared")
+            self.spared_from = operators.total.count
             sys.addaudithook(_stop_before_publishing)
+        if self.may_cut:
+            trace_log.write("cut")
+        elif not getattr(iterator, "_torchpulse_spared", False):
+            iterator._torchpulse_spared = True
+            self.epochs_to_spare -= 1
         self.was_cut, self.in_whole_epoch = True, not self.may_cut
         return self.in_whole_epoch
 
@@ -141,7 +162,7 @@ class _Steps:
 
 
 def _stop_before_publishing(event: str, details: tuple) -> None:
-    """After a cut the script may believe that its training is complete, and upload the model."""
+    """The script may reach its end, believe that its training is complete, and upload the model."""
     if event in _LEAVES_THE_MACHINE or (event == "socket.connect" and isinstance(details[1], tuple)):
         trace_log.stop()
 

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
@@ -63,7 +63,7 @@ class _Sender(ForkingPickler):
                 raise _Refused("guarded_definition")
             return NotImplemented
         # Locks, queues and shared values can be pickled only while a process really starts.
-        is_inherited = str(kind.__module__).startswith("multiprocess") and not kind.__module__.endswith(".pool")
+        is_inherited = any(re.match(r"multiprocess(ing)?\.(?!pool)", str(base.__module__)) for base in kind.__mro__)
         is_plain_array = issubclass(kind, self._array) and not value.dtype.hasobject
         if is_inherited or is_plain_array or issubclass(kind, (torch.Tensor, *_SHARED_MEMORY)):
             return int, ()
@@ -105,8 +105,12 @@ def _without_workers(create: Callable, loader: Any) -> Any:
         loader.num_workers, loader.timeout = settings
 
 
+def _tensors_of(batch: Any) -> list[torch.Tensor]:
+    return placement.tensors_in(dict(batch) if isinstance(batch, Mapping) else batch)
+
+
 def _mark(batch: Any, on_gpu: list[bool]) -> Any:
-    for tensor, is_marked in zip(placement.tensors_in(batch), on_gpu, strict=True):
+    for tensor, is_marked in zip(_tensors_of(batch), on_gpu, strict=True):
         if is_marked:
             placement.mark(tensor)
     return batch
@@ -132,7 +136,7 @@ def _watch_inside_workers() -> None:
         batch = real(*args)
         if torch.utils.data.get_worker_info() is None:
             return batch
-        on_gpu = [placement.on_gpu(tensor) for tensor in placement.tensors_in(batch)]
+        on_gpu = [placement.on_gpu(tensor) for tensor in _tensors_of(batch)]
         if not any(on_gpu):
             return batch
         _report("gpu_batch", _Start.place or trace_log.here())
@@ -170,7 +174,9 @@ def watch() -> None:
         context = loader.multiprocessing_context or multiprocessing.get_context()
         _Start.place, _Start.spawns = vars(loader).get("_torchpulse_place") or trace_log.here(), would_spawn(context)
         parts = {name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")}
-        if not _Start.spawns or _can_spawn(parts, _Start.place, "DataLoader") or context.get_start_method() == "fork":
+        if "_torchpulse_starts" not in vars(loader):
+            vars(loader)["_torchpulse_starts"] = not _Start.spawns or _can_spawn(parts, _Start.place, "DataLoader")
+        if vars(loader)["_torchpulse_starts"] or context.get_start_method() == "fork":
             return create(loader)
         return _without_workers(create, loader)
 
