@@ -96,6 +96,19 @@ def test_judges_by_the_installed_release(project, python):
     assert found == expected and expected and result["complete"]
 
 
+@pytest.mark.long
+def test_only_warns_of_workers_that_a_mac_may_not_start(project):
+    project.write(
+        "train.py",
+        """
+        import sys, torch
+        list(torch.utils.data.DataLoader(range(2), num_workers=0 if sys.platform == "darwin" else 1))
+        """,
+    )
+    (problem,) = project.json("check", "--json", "train.py")["problems"]
+    assert (problem["id"], problem["severity"]) == ("unguarded-workers", "warning")
+
+
 ENDLESS_LOADER = """
     import itertools, torch
     class Endless(torch.utils.data.DataLoader):

@@ -4,6 +4,7 @@ anew, and gets its work by pickle. Here they start as usual, since a spawned one
 import ctypes
 import multiprocessing
 import os
+import platform
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -30,13 +31,13 @@ class _Start:
     spawns = False
 
 
-def _user_source_has(pattern: str) -> bool:
-    return any(re.search(pattern, source) for source in main_module.user_sources())
+def _user_source_has(*patterns: str) -> bool:
+    return any(all(re.search(pattern, source) for pattern in patterns) for source in main_module.user_sources())
 
 
 def _report(fault: str, place: trace_log.Place, **fields: Any) -> None:
     # The platform is not pretended, so such a script may use no workers on a Mac.
-    asks_platform = _user_source_has(r"""(?i)["'](darwin|linux)["']""")
+    asks_platform = platform.system() != "Darwin" and _user_source_has(r"""(?i)["'](darwin|linux)["']""", "(?i)worker")
     trace_log.once("workers", place, fault=fault, asks_platform=asks_platform, **fields)
 
 
