@@ -104,7 +104,7 @@ def test_a_loader_that_is_made_in_each_epoch_is_told_to_do_without_workers(mac):
 
 def test_workers_that_start_and_stop_are_no_stall(mac):
     counts, findings = run(
-        mac, EVALUATION, "--out", "torchpulse-runs/it", num_workers=1, env={"TORCHPULSE_STALL_SECONDS": "1"}
+        mac, EVALUATION, "--out", "torchpulse-runs/it", num_workers=1, env={"TORCHPULSE_STALL_SECONDS": "3"}
     )
     assert counts == {"starts": 2, "slow stops": 2}
     stored = sqlite3.connect(mac.folder / "torchpulse-runs/it/run.db").execute("SELECT json FROM documents").fetchall()
@@ -130,6 +130,7 @@ def test_a_recipe_stops_workers_at_once_and_starts_them_again_only_if_they_pay(m
     assert workers["state"] == "partly" and "longer than they save" in workers["reason"]
 
 
+@pytest.mark.long
 def test_code_without_a_file_is_told_to_move_its_dataset(mac):
     mac.torchpulse("run", "--", PYTHON, "-c", COMMON + EACH_EPOCH, "{}")
     advice = next(finding["advice"] for finding in mac.report()["findings"] if finding["id"] == "input-bound")

@@ -73,7 +73,7 @@ std::string worker_advice(const RuleInput& input, const WorkerCosts& costs, cons
   const std::string preconditions = has_workers ? "" : costs.preconditions();
   if (!answer.pays) {
     return fmt::format(
-        "{} would gain little or nothing in a run this short: they would save about {}, and can take {} to start and "
+        "{} may not pay in a run this short: they would save about {}, and can take {} to start and "
         "stop{}. So {} In "
         "a run {} as long, {}raise {} to {}{}.{}",
         has_workers ? "More workers" : "Workers", format_duration(answer.saved), format_duration(answer.cost),

@@ -8,7 +8,7 @@ namespace torchpulse::rules {
 namespace {
 
 constexpr double kQuickestImport = 2.0 * kSecond, kSlowestImport = 10.0 * kSecond;
-constexpr double kLeastReturn = 2;
+constexpr double kLeastReturn = 1.5;
 
 // The best number of workers if they are started `starts` times.
 WorkerAnswer best_workers(const RuleInput& input, const WorkerCosts& costs, const WorkerQuestion& question,
@@ -52,7 +52,9 @@ WorkerCosts::WorkerCosts(const RuleInput& input, const std::optional<LoaderNote>
 double WorkerCosts::cycle(double workers) const { return workers > 0 ? start + kind.stop_s(workers) * kSecond : 0; }
 
 double WorkerCosts::longest_cycle(double workers) const {
-  return workers * ((kind.imports_script ? kSlowestImport : 0) + kWorkerStopTimeoutS * kSecond);
+  constexpr double kColdStart = 30.0 * kSecond;
+  const double starting = kind.imports_script && workers > 0 ? kColdStart + workers * kSlowestImport : 0;
+  return starting + workers * kWorkerStopTimeoutS * kSecond;
 }
 
 std::string WorkerCosts::preconditions() const {

@@ -43,7 +43,7 @@ struct WorkerAnswer {
   std::optional<double> speedup;  // after their cost
 };
 
-// Workers pay if they save twice what they cost. A run that has not finished is taken to be long.
+// Workers pay if they save 1.5 times what they cost. A run that has not finished is taken to be long.
 WorkerAnswer weigh_workers(const RuleInput& input, const WorkerCosts& costs, const WorkerQuestion& question);
 
 // Whether the training thread waited for a DataLoader's workers to end.
