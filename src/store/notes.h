@@ -301,6 +301,71 @@ struct CudaOnlyCallNote : NoteOrigin {
   void each_field(auto visit) { visit("call", call); }
 };
 
+// What one line has spent on something that its source does not show, in the `span_ns` before this note. Only the
+// largest few of a span are noted.
+struct HiddenCostNote : NoteOrigin {
+  static constexpr std::string_view kKind = "hidden-cost";
+  // "forced-gc", "automatic-gc", "cache-flush", or "idle-cache-flush" if the GPU had no work to wait for.
+  NoteText cause;
+  NoteCount span_ns, calls, total_ns;
+
+  void each_field(auto visit) {
+    visit("cause", cause);
+    visit("span_ns", span_ns);
+    visit("calls", calls);
+    visit("time_ns", total_ns);
+  }
+};
+
+// The line that made the most long-lived Python objects before the first step.
+struct HeapNote : NoteOrigin {
+  static constexpr std::string_view kKind = "heap";
+  NoteCount objects;  // an estimate
+
+  void each_field(auto visit) { visit("objects", objects); }
+};
+
+// A switch that affects speed has been found on, or off again, at the line that set it.
+struct SwitchNote : NoteOrigin {
+  static constexpr std::string_view kKind = "switch";
+  NoteText name;  // as in _recorder/watchers/switches.py
+  NoteFlag on;
+
+  void each_field(auto visit) {
+    visit("name", name);
+    visit("on", on);
+  }
+};
+
+// Who used the CPU in the `span_ns` before this note. Its line is the one that set the number of threads.
+struct CpuUseNote : NoteOrigin {
+  static constexpr std::string_view kKind = "cpu-use";
+  NoteCount threads;  // of PyTorch's operators
+  NoteCount cores;    // that the process's affinity allows
+  NoteCount span_ns;
+  NoteCount training_thread_ns, other_threads_ns, workers_ns;  // CPU time
+
+  void each_field(auto visit) {
+    visit("threads", threads);
+    visit("cores", cores);
+    visit("span_ns", span_ns);
+    visit("training_thread_ns", training_thread_ns);
+    visit("other_threads_ns", other_threads_ns);
+    visit("workers_ns", workers_ns);
+  }
+};
+
+// Hooks that one line registered during a close look, and that were still there at its end.
+struct KeptHooksNote : NoteOrigin {
+  static constexpr std::string_view kKind = "kept-hooks";
+  NoteCount hooks, steps;
+
+  void each_field(auto visit) {
+    visit("hooks", hooks);
+    visit("steps", steps);
+  }
+};
+
 // `run --ops` begins to time operators.
 struct OpsStartNote : NoteOrigin {
   static constexpr std::string_view kKind = "ops-start";
@@ -357,7 +422,8 @@ struct OpsEndNote : NoteOrigin {
 using NoteKinds =
     std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote, ShapeNote,
                CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote,
-               HolderNote, CpuFallbackNote, CudaOnlyCallNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
+               HolderNote, CpuFallbackNote, CudaOnlyCallNote, HiddenCostNote, HeapNote, SwitchNote, CpuUseNote,
+               KeptHooksNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {
 

@@ -176,6 +176,46 @@ class CudaOnlyCall(Note):
 
 
 @dataclass(kw_only=True)
+class HiddenCost(Note):
+    kind = "hidden-cost"
+    cause: str
+    span_ns: int
+    calls: int
+    time_ns: int
+
+
+@dataclass(kw_only=True)
+class Heap(Note):
+    kind = "heap"
+    objects: int
+
+
+@dataclass(kw_only=True)
+class Switch(Note):
+    kind = "switch"
+    name: str
+    on: bool
+
+
+@dataclass(kw_only=True)
+class CpuUse(Note):
+    kind = "cpu-use"
+    threads: int
+    cores: int | None
+    span_ns: int
+    training_thread_ns: int
+    other_threads_ns: int
+    workers_ns: int | None
+
+
+@dataclass(kw_only=True)
+class KeptHooks(Note):
+    kind = "kept-hooks"
+    hooks: int
+    steps: int
+
+
+@dataclass(kw_only=True)
 class OpsStart(Note):
     kind = "ops-start"
 

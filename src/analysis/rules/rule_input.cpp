@@ -42,6 +42,7 @@ MeanStep mean_step(const RuleInput& input) {
 RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
     : info(run.info),
       rank(rank),
+      all_ranks(run.ranks),
       summary(summary),
       backend(backend_of(rank.device.type, rank.torch_version, rank.device.capability)),
       framework(outermost_framework(rank)),

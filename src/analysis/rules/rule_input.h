@@ -30,6 +30,7 @@ struct RuleInput {
 
   const RunInfo& info;
   const Rank& rank;
+  std::span<const Rank> all_ranks;  // `rank` is one of them
   const Summary& summary;
   Backend backend;
   Framework framework = Framework::none;

@@ -21,6 +21,12 @@ Findings full_precision(const RuleInput& input);
 Findings checkpoint_stall(const RuleInput& input);
 Findings recompiles(const RuleInput& input);
 
+Findings gc_pauses(const RuleInput& input);
+Findings cache_flush(const RuleInput& input);
+Findings debug_mode(const RuleInput& input);
+Findings thread_contention(const RuleInput& input);
+Findings slowing_down(const RuleInput& input);
+
 Findings memory_growth(const RuleInput& input);
 Findings shape_churn(const RuleInput& input);
 Findings memory_pressure(const RuleInput& input);
