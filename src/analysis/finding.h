@@ -17,6 +17,8 @@ struct Finding {
   std::string advice;
   double weight = 0;  // orders findings of one severity: the share of the run that the fault spoils, 0 to 1
   std::optional<int64_t> segment;  // the number of the one that its figures are from; only in a run of several
+  // The share of a step that the fault takes, for the account. Without it the account goes by expected_speedup.
+  std::optional<double> lost_share;
 };
 
 }  // namespace torchpulse

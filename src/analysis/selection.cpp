@@ -87,6 +87,10 @@ Rank Selection::with_steps() const {
     view.segments.emplace_back(segments_[chosen_[i]].segment).first_step = range.new_first;
   }
   view.sites = merged_sites();
+  for (const Stack& stack : rank_.stacks) {
+    if (std::binary_search(chosen_.begin(), chosen_.end(), static_cast<size_t>(stack.segment)))
+      view.stacks.emplace_back(stack).segment = 0;
+  }
   view.named_phases = series_of(rank_.named_phases, false);
   for (const KernelWindow& window : rank_.windows) {
     const auto is_after = [&window](const LoadedSegment& loaded) { return loaded.segment.start_ns > window.start_ns; };

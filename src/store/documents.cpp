@@ -68,6 +68,8 @@ void keys(Visit visit, Location& location) {
   visit("function", location.function);
   visit("context_line", location.context_line);
   visit("context", location.context);
+  visit("loop_line", location.loop_line);
+  visit("loop", location.loop);
 }
 
 template <typename Visit>
@@ -81,6 +83,25 @@ void keys(Visit visit, Site& site) {
   visit("idle_ns", site.idle_ns);
   visit("bytes", site.bytes);
   visit("segment", site.segment);
+}
+
+template <typename Visit>
+void keys(Visit visit, Stack& stack) {
+  visit("location", stack.location);
+  visit("phase", stack.phase);
+  visit("callee", stack.callee);
+  visit("role", stack.role);
+  visit("part", stack.part);
+  visit("in_pytorch", stack.in_pytorch);
+  visit("without_pytorch", stack.without_pytorch);
+  visit("in_library", stack.in_library);
+  visit("samples", stack.samples);
+  visit("steps", stack.steps);
+  visit("python_ns", stack.python_ns);
+  visit("native_ns", stack.native_ns);
+  visit("blocked_ns", stack.blocked_ns);
+  visit("queued_ns", stack.queued_ns);
+  visit("segment", stack.segment);
 }
 
 template <typename Visit>
@@ -217,6 +238,7 @@ template std::string to_document(const Rank&);
 template std::string to_document(const Location&);
 template std::string to_document(const Segment&);
 template std::string to_document(const Site&);
+template std::string to_document(const Stack&);
 template std::string to_document(const Note&);
 template std::string to_document(const KernelWindow&);
 template RunInfo from_document(std::string_view);
@@ -224,6 +246,7 @@ template Rank from_document(std::string_view);
 template Location from_document(std::string_view);
 template Segment from_document(std::string_view);
 template Site from_document(std::string_view);
+template Stack from_document(std::string_view);
 template Note from_document(std::string_view);
 template KernelWindow from_document(std::string_view);
 

@@ -65,6 +65,7 @@ class RankReader {
     read_documents("segment", rank.segments);
     check_segments(rank);
     read_documents("site", rank.sites);
+    read_documents("stack", rank.stacks);
     read_documents("note", rank.notes);
     read_windows(rank, !options.last_steps);
   }

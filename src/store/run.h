@@ -84,6 +84,8 @@ struct Location {
   std::string function;
   int context_line = 0;              // the number of context[0]
   std::vector<std::string> context;  // the source around it when it ran; may be empty
+  int loop_line = 0;                 // of the innermost `for` around it in its function, or 0
+  std::string loop;                  // the source of that line
 
   std::string_view source() const {
     const auto index = static_cast<size_t>(int64_t{line} - context_line);
@@ -104,6 +106,26 @@ struct Site {
   int64_t idle_ns = 0;  // its part of Step::sync_idle_ns or transfer_idle_ns
   int64_t bytes = 0;    // copied
   int64_t segment = 0;  // in Rank::segments
+};
+
+// The samples that found the training thread on one line, under one call, over all steps of a segment but the first.
+// A sample weighs the time that it stands for. The weights in a phase share out that phase's measured time.
+struct Stack {
+  Location location;  // the user's innermost line, or a library's if that runs the loop; no file if there is neither
+  Phase phase = Phase::other;
+  std::string callee;  // the library function under the line, as "sklearn.metrics.f1_score"; may be empty
+  std::string role;    // "callback", "hook", "dataset", "environment", "rollout", or empty
+  std::string part;    // the function that has that role, as "Logger.on_log"
+  bool in_pytorch = false;       // the line has called PyTorch's Python code, or a model
+  bool without_pytorch = false;  // the innermost function is in a library's module that does not import PyTorch
+  bool in_library = false;       // `location` is a library's
+  int64_t samples = 0;
+  int64_t steps = 0;       // with a sample
+  int64_t python_ns = 0;   // it ran with Python's lock: Python, or native code that is no operator of PyTorch's
+  int64_t native_ns = 0;   // it ran without the lock: an operator, NumPy, a decoder
+  int64_t blocked_ns = 0;  // it slept or waited
+  int64_t queued_ns = 0;   // it waited for the lock, which another thread had
+  int64_t segment = 0;     // in Rank::segments
 };
 
 // A fact about the script, in the form in which it is stored. Read and make one through its struct in store/notes.h.
@@ -192,6 +214,7 @@ struct Rank {
   std::vector<Step> steps;
   std::vector<Segment> segments;  // empty in format 1, whose steps are one segment
   std::vector<Site> sites;
+  std::vector<Stack> stacks;  // empty in runs of earlier releases
   std::vector<Note> notes;
   std::vector<MemorySample> memory;
   std::vector<SensorSample> sensors;

@@ -18,6 +18,7 @@ void save_run(const Run& run, const fs::path& folder, const std::string& file_na
     int64_t key = 0;
     for (const Segment& segment : rank.segments) writer.put_segment(process, key++, segment);
     for (const Site& site : rank.sites) writer.put_site(process, key++, site);
+    for (const Stack& stack : rank.stacks) writer.put_stack(process, key++, stack);
     for (const Note& note : rank.notes) writer.put_note(process, key++, note);
     for (const KernelWindow& window : rank.windows) writer.put_window(process, key++, window);
     for (const MemorySample& sample : rank.memory) writer.add_memory(process, sample);

@@ -114,6 +114,10 @@ void RunWriter::put_site(int process, int64_t key, const Site& site) {
   put({process, "site", site.segment << kSegmentShift | key}, to_document(site));
 }
 
+void RunWriter::put_stack(int process, int64_t key, const Stack& stack) {
+  put({process, "stack", stack.segment << kSegmentShift | key}, to_document(stack));
+}
+
 void RunWriter::put_note(int process, int64_t key, const Note& note) { put({process, "note", key}, to_document(note)); }
 
 void RunWriter::put_window(int process, int64_t key, const KernelWindow& window) {
@@ -204,8 +208,8 @@ void RunWriter::rewind(const Bookmark& bookmark, int64_t first_segment) {
   lower_to(void_segments_, process, first_segment);
   std::erase_if(documents_, [&](const auto& entry) {
     const auto& [owner, kind, key] = entry.first;
-    const bool is_void =
-        kind == "site" ? key >> kSegmentShift >= first_segment : kind == "segment" && key >= first_segment;
+    const bool is_line = kind == "site" || kind == "stack";
+    const bool is_void = is_line ? key >> kSegmentShift >= first_segment : kind == "segment" && key >= first_segment;
     return owner == process && is_void;
   });
 }
@@ -220,6 +224,7 @@ void RunWriter::delete_taken_back() {
     Statement remove = database_.prepare("DELETE FROM documents WHERE process = ? AND kind = ? AND key >= ?");
     remove.with(process, "segment", first).next();
     remove.with(process, "site", first << kSegmentShift).next();
+    remove.with(process, "stack", first << kSegmentShift).next();
   }
 }
 

@@ -24,6 +24,7 @@ class RunWriter {
   void put_segment(int process, int64_t index, const Segment& segment);
   // The key must be unique within the site's segment, and below 2 to the 40th.
   void put_site(int process, int64_t key, const Site& site);
+  void put_stack(int process, int64_t key, const Stack& stack);
   void put_note(int process, int64_t key, const Note& note);
   void put_window(int process, int64_t key, const KernelWindow& window);
 

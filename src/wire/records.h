@@ -240,6 +240,33 @@ struct ModelDefinition {
   Event pack() const { return {.type = Type::model, .site = module, .b = parameters}; }
 };
 
+// The stack sampler has looked at the training thread. Stack in store/run.h explains the fields.
+struct Sample {
+  enum class Activity : uint8_t { python, native, blocked, queued };
+  enum Trait : uint8_t { kInPyTorch = 1, kWithoutPyTorch = 2, kInLibrary = 4 };
+
+  uint32_t site = 0;
+  uint32_t detail = 0;  // a name of three lines: the callee, the role and the part; 0 for none
+  uint8_t traits = 0;
+  Activity activity = Activity::native;
+  int64_t weight_ns = 1;
+
+  static Sample from(const Event& event) {
+    return {.site = event.site,
+            .detail = static_cast<uint16_t>(event.b),
+            .traits = static_cast<uint8_t>(event.flags & 7),
+            .activity = static_cast<Activity>(event.b >> 32 & 3),
+            .weight_ns = std::clamp<int64_t>(event.a, 1, int64_t{1} << 40)};
+  }
+  Event pack() const {
+    return {.type = Type::sample,
+            .flags = traits,
+            .site = site,
+            .a = weight_ns,
+            .b = static_cast<int64_t>(activity) << 32 | detail};
+  }
+};
+
 // No hook has run for long.
 struct Stall {
   uint32_t site = 0;

@@ -34,8 +34,10 @@ std::optional<Finding> time_finding(const RuleInput& input, double lost) {
   const double speedup = 1 / (1 - share);
   if (!(speedup >= kNoticeableSpeedup)) return std::nullopt;
   const bool serious = speedup >= kWarningSpeedup && lost * static_cast<double>(input.step.count) >= kWarningLostInAll;
-  return Finding{
-      .severity = serious ? Severity::warning : Severity::info, .expected_speedup = speedup, .weight = share};
+  return Finding{.severity = serious ? Severity::warning : Severity::info,
+                 .expected_speedup = speedup,
+                 .weight = share,
+                 .lost_share = share};
 }
 
 double round_trip(const RuleInput& input) { return static_cast<double>((input.on_mps() ? 300 : 15) * kMicrosecond); }
