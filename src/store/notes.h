@@ -145,6 +145,18 @@ struct LoaderNote : NoteOrigin {
   }
 };
 
+// A line that belongs to the DataLoader with this id.
+struct LoaderLineNote : NoteOrigin {
+  static constexpr std::string_view kKind = "loader-line";
+  NoteCount id;
+  NoteText part;  // "constructor", or "samples" for the Dataset's method that makes them
+
+  void each_field(auto visit) {
+    visit("id", id);
+    visit("part", part);
+  }
+};
+
 // How the script's DataLoaders start their workers, or would if they had any.
 struct MultiprocessingNote : NoteOrigin {
   static constexpr std::string_view kKind = "multiprocessing";
@@ -211,11 +223,16 @@ struct StallNote : NoteOrigin {
   NoteNumber seconds;
   NoteText stack;
   NoteFlag begins_pass;  // it waited for the first batch of a pass over a loader
+  // Once the pause is over: how much longer it lasted, and whether the call in which it stood then raised.
+  NoteCount further_ns;
+  NoteFlag raised;
 
   void each_field(auto visit) {
     visit("seconds", seconds);
     visit("stack", stack);
     visit("begins_pass", begins_pass);
+    visit("further_ns", further_ns);
+    visit("raised", raised);
   }
 };
 
@@ -305,7 +322,7 @@ struct CudaOnlyCallNote : NoteOrigin {
 // largest few of a span are noted.
 struct HiddenCostNote : NoteOrigin {
   static constexpr std::string_view kKind = "hidden-cost";
-  // "forced-gc", "automatic-gc", "cache-flush", or "idle-cache-flush" if the GPU had no work to wait for.
+  // "forced-gc", "automatic-gc", "cache-flush", or "anomaly-stack" for the stacks that anomaly detection keeps.
   NoteText cause;
   NoteCount span_ns, calls, total_ns;
 
@@ -344,6 +361,7 @@ struct CpuUseNote : NoteOrigin {
   NoteCount cores;    // that the process's affinity allows
   NoteCount span_ns;
   NoteCount training_thread_ns, other_threads_ns, workers_ns;  // CPU time
+  NoteCount training_queued_ns, workers_queued_ns;             // spent waiting for a core; only on Linux
 
   void each_field(auto visit) {
     visit("threads", threads);
@@ -352,6 +370,8 @@ struct CpuUseNote : NoteOrigin {
     visit("training_thread_ns", training_thread_ns);
     visit("other_threads_ns", other_threads_ns);
     visit("workers_ns", workers_ns);
+    visit("training_queued_ns", training_queued_ns);
+    visit("workers_queued_ns", workers_queued_ns);
   }
 };
 
@@ -423,7 +443,7 @@ using NoteKinds =
     std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote, ShapeNote,
                CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote,
                HolderNote, CpuFallbackNote, CudaOnlyCallNote, HiddenCostNote, HeapNote, SwitchNote, CpuUseNote,
-               KeptHooksNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
+               KeptHooksNote, LoaderLineNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {
 

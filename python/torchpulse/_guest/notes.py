@@ -96,6 +96,13 @@ class Loader(Note):
 
 
 @dataclass(kw_only=True)
+class LoaderLine(Note):
+    kind = "loader-line"
+    id: int
+    part: str
+
+
+@dataclass(kw_only=True)
 class Multiprocessing(Note):
     kind = "multiprocessing"
     start_method: str
@@ -206,6 +213,8 @@ class CpuUse(Note):
     training_thread_ns: int
     other_threads_ns: int
     workers_ns: int | None
+    training_queued_ns: int | None
+    workers_queued_ns: int | None
 
 
 @dataclass(kw_only=True)
