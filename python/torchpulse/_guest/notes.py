@@ -225,6 +225,117 @@ class KeptHooks(Note):
 
 
 @dataclass(kw_only=True)
+class UpdateLook(Note):
+    kind = "update-look"
+    look: int
+    id: int
+    class_: str
+    steps: int
+    updates: int
+    backwards: int
+    tensors: int
+    trainable: int
+    reached: int
+    with_gradient: int
+    unused: int
+    first_rate: float | None = None
+    last_rate: float | None = None
+    gradient_norm: float | None = None
+    gradient_finite: bool | None = None
+    scaled: bool
+    dtype: str | None = None
+    changed: bool | None = None
+    changed_before: bool | None = None
+    changed_share: float | None = None
+    intervals: int
+    stale_intervals: int
+    stale_tensors: int
+
+
+@dataclass(kw_only=True)
+class ModelLook(Note):
+    kind = "model-look"
+    look: int
+    id: int
+    class_: str
+    steps: int
+    trainable: int
+    strays: int
+    stray: str | None = None
+    changed: bool | None = None
+    changed_before: bool | None = None
+    passes: int
+    eval_passes: int
+    dropouts: int
+    norms: int
+    fresh_norms: bool | None = None
+    mixed_modes: bool
+    training_calls: int
+    training_call_steps: int
+    was_training: bool
+    was_evaluated: bool
+
+
+@dataclass(kw_only=True)
+class Landmark(Note):
+    kind = "landmark"
+    what: str
+    id: int
+
+
+@dataclass(kw_only=True)
+class IdleOptimizer(Note):
+    kind = "idle-optimizer"
+    idle: bool
+
+
+@dataclass(kw_only=True)
+class BadOutput(Note):
+    kind = "bad-output"
+    class_: str
+    nan: bool
+    gradients: bool
+    calls: int
+    bad_calls: int
+    input_finite: bool | None = None
+    weight: str | None = None
+    layer: str | None = None
+    layer_class: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(kw_only=True)
+class BadLoss(Note):
+    kind = "bad-loss"
+    updated: bool
+    variable: str | None = None
+    variable_is_input: bool | None = None
+    batch_finite: bool | None = None
+    weights_finite: bool | None = None
+    weight: str | None = None
+    dtype: str | None = None
+    suspect: str | None = None
+
+
+@dataclass(kw_only=True)
+class NanSearch(Note):
+    kind = "nan-search"
+    on: bool
+
+
+@dataclass(kw_only=True)
+class NanOrigin(Note):
+    kind = "nan-origin"
+    stage: str
+    op: str
+    layer: str | None = None
+    layer_class: str | None = None
+    dtype: str
+    nan: bool
+    steps_ago: int
+
+
+@dataclass(kw_only=True)
 class OpsStart(Note):
     kind = "ops-start"
 

@@ -42,6 +42,12 @@ Findings gpu_error(const RuleInput& input);
 Findings loss_not_finite(const RuleInput& input);
 Findings stalled(const RuleInput& input);
 
+Findings not_learning(const RuleInput& input);
+Findings stale_gradients(const RuleInput& input);
+Findings wrong_mode(const RuleInput& input);
+Findings loss_diverging(const RuleInput& input);
+Findings output_not_finite(const RuleInput& input);
+
 Findings straggler(std::span<const RuleInput> ranks);
 
 }  // namespace torchpulse::rules
