@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "analysis/account.h"
 #include "analysis/finding.h"
 #include "analysis/ops.h"
 #include "analysis/segments.h"
@@ -28,6 +29,8 @@ struct Report {
   std::optional<OpsProfile> ops;         // of the segment in which `run --ops` took it
   std::string verdict;                   // one sentence
   std::shared_ptr<const Run> main_view;  // of a run with several segments
+  Account account;                       // of the steps that `summary` describes
+  bool healthy = false;                  // the verdict says so
 
   // `run`, which was analyzed, with only the steps that the summaries describe.
   const Run& shown(const Run& run) const { return main_view ? *main_view : run; }

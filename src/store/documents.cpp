@@ -88,6 +88,7 @@ void keys(Visit visit, Site& site) {
 template <typename Visit>
 void keys(Visit visit, Stack& stack) {
   visit("location", stack.location);
+  visit("caller", stack.caller);
   visit("phase", stack.phase);
   visit("callee", stack.callee);
   visit("role", stack.role);

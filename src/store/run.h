@@ -112,12 +112,13 @@ struct Site {
 // A sample weighs the time that it stands for. The weights in a phase share out that phase's measured time.
 struct Stack {
   Location location;  // the user's innermost line, or a library's if that runs the loop; no file if there is neither
+  Location caller;    // the user's next line outwards; no file if there is none
   Phase phase = Phase::other;
-  std::string callee;  // the library function under the line, as "sklearn.metrics.f1_score"; may be empty
-  std::string role;    // "callback", "hook", "dataset", "environment", "rollout", or empty
-  std::string part;    // the function that has that role, as "Logger.on_log"
+  std::string callee;            // the library function under the line, as "sklearn.metrics.f1_score"; may be empty
+  std::string role;              // "callback", "hook", "dataset", "environment", "rollout", or empty
+  std::string part;              // the function that has that role, as "Logger.on_log"
   bool in_pytorch = false;       // the line has called PyTorch's Python code, or a model
-  bool without_pytorch = false;  // the innermost function is in a library's module that does not import PyTorch
+  bool without_pytorch = false;  // the work is evidently another library's, such as NumPy's
   bool in_library = false;       // `location` is a library's
   int64_t samples = 0;
   int64_t steps = 0;       // with a sample

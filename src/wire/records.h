@@ -246,6 +246,7 @@ struct Sample {
   enum Trait : uint8_t { kInPyTorch = 1, kWithoutPyTorch = 2, kInLibrary = 4 };
 
   uint32_t site = 0;
+  uint32_t caller = 0;  // a site
   uint32_t detail = 0;  // a name of three lines: the callee, the role and the part; 0 for none
   uint8_t traits = 0;
   Activity activity = Activity::native;
@@ -253,6 +254,7 @@ struct Sample {
 
   static Sample from(const Event& event) {
     return {.site = event.site,
+            .caller = static_cast<uint16_t>(event.b >> 16),
             .detail = static_cast<uint16_t>(event.b),
             .traits = static_cast<uint8_t>(event.flags & 7),
             .activity = static_cast<Activity>(event.b >> 32 & 3),
@@ -263,7 +265,7 @@ struct Sample {
             .flags = traits,
             .site = site,
             .a = weight_ns,
-            .b = static_cast<int64_t>(activity) << 32 | detail};
+            .b = static_cast<int64_t>(activity) << 32 | int64_t{caller} << 16 | detail};
   }
 };
 
