@@ -50,6 +50,44 @@ def test_cuda_habits_has_its_lines_and_its_own_warnings(project):
     assert not re.search(r"torchpulse/\S+: \w*Warning", result.stderr)
 
 
+def test_float32_regions_that_guard_against_cuda_alone(project):
+    project.write(
+        "both.py",
+        """
+        import torch
+
+        def exact(x):
+            with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+                return x.float() @ x.float().T
+        """,
+    )
+    script = project.write(
+        "train.py",
+        """
+        import torch, both
+
+        @torch.cuda.amp.autocast(enabled=False)
+        def decorated(x):
+            return x.float() @ x.float().T
+
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+        for step in range(8):
+            with torch.autocast("cpu"), torch.autocast("cuda", enabled=step < 0):
+                x = model(torch.randn(4, 4))
+                with torch.autocast("cuda", enabled=False):
+                    parts = [x.float() @ x.float().T, decorated(x), both.exact(x)]
+            optimizer.zero_grad()
+            sum(parts).mean().backward()
+            optimizer.step()
+        print(*[part.dtype for part in parts])
+        """,
+    )
+    result, report = record(project, script)
+    assert result.stdout.split() == ["torch.bfloat16", "torch.bfloat16", "torch.float32"]
+    assert lines(report, "cuda-only-call") == [3, 12]
+
+
 def test_slow_dataset_slow_save_and_nan_loss(project):
     script = project.write(
         "train.py",

@@ -31,7 +31,14 @@ Habit scaler_habit(const RuleInput& input) {
           "Pass enabled=device.type == \"cuda\", and use bfloat16 elsewhere: it needs no scaler."};
 }
 
+bool is_float32_guard(const std::string& call) { return call.ends_with("enabled=False)"); }
+
 Habit cuda_habit(const RuleInput& input, const std::string& call) {
+  if (is_float32_guard(call)) {
+    return {Severity::warning,
+            "switches off only CUDA's autocast: this region stays in half precision wherever this device's is on",
+            "Use torch.autocast(x.device.type, enabled=False), with a tensor of that region as x."};
+  }
   if (contains_any(call, {"autocast"})) return autocast_habit(input);
   if (contains_any(call, {"GradScaler"})) return scaler_habit(input);
   if (contains_any(call, {"empty_cache"})) {
@@ -76,6 +83,8 @@ Findings cuda_only_call(const RuleInput& input) {
     const auto on_its_line = [&](const NoteOrigin& earlier) { return same_line(earlier, *note); };
     if (!note->call || std::any_of(notes.begin(), note, on_its_line)) continue;
     const std::string& call = *note->call;
+    // With `enabled=use_amp` the line is a switch for CUDA, and guards nothing.
+    if (is_float32_guard(call) && !(note->location && contains_any(note->location->source(), {"False"}))) continue;
     const Habit habit = cuda_habit(input, call);
     findings.push_back({.severity = habit.severity,
                         .location = note->location,

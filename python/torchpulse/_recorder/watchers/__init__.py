@@ -8,6 +8,7 @@ from types import ModuleType
 
 from torchpulse._recorder.watchers.census import Census
 from torchpulse._recorder.watchers.cuda_calls import CudaCalls
+from torchpulse._recorder.watchers.cuda_guards import CudaGuards
 from torchpulse._recorder.watchers.fallbacks import Fallbacks
 from torchpulse._recorder.watchers.watcher import Watcher
 
@@ -17,7 +18,7 @@ _watchers: list[Watcher] = []
 def attach(torch: ModuleType) -> None:
     """Start watching, right after `import torch`."""
     detach()
-    kinds: list[Callable[[ModuleType], Watcher]] = [Census, CudaCalls, Fallbacks]
+    kinds: list[Callable[[ModuleType], Watcher]] = [Census, CudaCalls, CudaGuards, Fallbacks]
     if os.environ.get("TORCHPULSE_OPS") == "1":
         from torchpulse._recorder.watchers.ops import OpsWindow
 

@@ -25,7 +25,7 @@ _CALLS = {
     "torch.amp.grad_scaler": 'torch.amp.GradScaler("cuda")',
     "torch.cuda.memory": "torch.cuda.{function}",
 }
-_DEPRECATION_WRAPPERS = ("typing_extensions", "warnings", "_py_warnings")
+DEPRECATION_WRAPPERS = ("typing_extensions", "warnings", "_py_warnings")
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
 _MOST_NOTES = 64
 
@@ -60,7 +60,7 @@ class CudaCalls(Watcher):
                 return  # older releases ask for every device
             if module in _CALLS:
                 call = _CALLS[module].format(function=frame.f_code.co_name)
-            elif module not in _DEPRECATION_WRAPPERS:
+            elif module not in DEPRECATION_WRAPPERS:
                 break
             frame = frame.f_back
         if call is None or frame is None or len(self._seen) >= _MOST_NOTES:
