@@ -11,6 +11,8 @@ import pytest
 from conftest import PYTHON
 from simulated import on_simulated_mac
 
+from torchpulse._trial.in_a_loop import is_in_a_loop
+
 # No optimizer, which would double the time that a process takes to start.
 COMMON = """
 import atexit, json, sys, time
@@ -142,3 +144,20 @@ def test_tune_gives_no_workers_to_short_epochs_that_each_make_a_loader(mac):
     mac.write("train.py", COMMON + EACH_EPOCH.replace("Slow(40)", "Slow(280)").replace("range(3)", "range(30)"))
     result = mac.json("tune", "--json", "--only", "num_workers,persistent_workers", "train.py", "{}")
     assert result["settings"] == {} and result["trials"][1]["verdict"] == "slower"
+
+
+def test_a_trial_can_tell_that_a_loader_is_made_in_a_loop():
+    def make():
+        return [is_in_a_loop()]
+
+    before = make()
+    for in_the_header in make():
+        in_the_body = make()
+        assert (before, in_the_header, in_the_body) == ([False], False, [True])
+
+
+@pytest.mark.long
+def test_a_recipe_stops_the_scripts_own_workers_at_once_and_does_not_rehearse_for_ever(mac):
+    mac.write("recipe.json", json.dumps({"schema": 1, "settings": {"persistent_workers": True}}))
+    counts, _ = run(mac, EACH_EPOCH.replace("range(3)", "range(5)"), "--recipe", "recipe.json", num_workers=1)
+    assert counts == {"starts": 5 + 3 * 2, "slow stops": 0}
