@@ -150,6 +150,9 @@ def choose(seed):
         "workers": pick([0, 0, 0, 2]),
         "recipe": RECIPES[seed % len(RECIPES)],
     }
+    # A script whose own workers are sent a hash object fails by itself.
+    if case["state"] == "hash" and multiprocessing.get_start_method() != "fork":
+        case["workers"] = 0
     # What a library keeps to itself shows only if it changes every batch.
     if case["state"] in ("slots", "ctypes") and case["change"] in ("between passes", "reading"):
         case["state holder"] = pick([case["state holder"], "library"])
