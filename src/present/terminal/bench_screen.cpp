@@ -30,7 +30,8 @@ std::string figures_section(const BenchResult& result, const Terminal& terminal)
   row("Launch latency", with_unit(result.launch_latency_us, " us"), "for each tiny operator");
   if (result.device_type == "cpu") return text;
   row("Read latency", with_unit(result.sync_latency_us, " us"), "for an operator and .item()");
-  row("CPU matmul fp32", with_unit(result.cpu_tflops, " TFLOPS"), fmt::format("{} thread{}", result.cpu_threads, result.cpu_threads == 1 ? "" : "s"));
+  row("CPU matmul fp32", with_unit(result.cpu_tflops, " TFLOPS"),
+      fmt::format("{} thread{}", result.cpu_threads, result.cpu_threads == 1 ? "" : "s"));
   row("GPU beats CPU", result.crossover_size ? fmt::format("from {0} x {0}", *result.crossover_size) : "n/a",
       result.crossover_size ? "in fp32 matmul" : "at no size that was tried");
   return text;
