@@ -178,6 +178,18 @@ struct FrameworkNote : NoteOrigin {
   void each_field(auto visit) { visit("name", name); }
 };
 
+// How long the loop that takes the steps will go on. A later note replaces it.
+struct PlanNote : NoteOrigin {
+  static constexpr std::string_view kKind = "plan";
+  NoteCount steps_left;  // after the note's own step; absent if that is no longer known
+  NoteFlag at_most;      // the loop may end sooner
+
+  void each_field(auto visit) {
+    visit("steps_left", steps_left);
+    visit("at_most", at_most);
+  }
+};
+
 // The shapes of the model's inputs, for one value of Step::shape.
 struct ShapeNote : NoteOrigin {
   static constexpr std::string_view kKind = "shape";
@@ -641,12 +653,13 @@ struct OpsEndNote : NoteOrigin {
   }
 };
 
-using NoteKinds = std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote,
-                             ShapeNote, CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote,
-                             OtherThreadsNote, CensusNote, HolderNote, CpuFallbackNote, CudaOnlyCallNote,
-                             HiddenCostNote, HeapNote, SwitchNote, CpuUseNote, KeptHooksNote, LoaderLineNote,
-                             UpdateLookNote, ModelLookNote, LandmarkNote, IdleOptimizerNote, BadOutputNote, BadLossNote,
-                             NanSearchNote, NanOriginNote, OpsStartNote, OpsOperatorNote, OpsLayerNote, OpsEndNote>;
+using NoteKinds =
+    std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote, ShapeNote,
+               CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote,
+               HolderNote, CpuFallbackNote, CudaOnlyCallNote, HiddenCostNote, HeapNote, SwitchNote, CpuUseNote,
+               KeptHooksNote, LoaderLineNote, UpdateLookNote, ModelLookNote, LandmarkNote, IdleOptimizerNote,
+               BadOutputNote, BadLossNote, NanSearchNote, NanOriginNote, PlanNote, OpsStartNote, OpsOperatorNote,
+               OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {
 

@@ -5,6 +5,15 @@
 
 namespace torchpulse {
 
+// How far the loop that takes the steps has come.
+struct Outlook {
+  int64_t steps = 0, total_steps = 0;
+  bool at_most = false;                 // the loop may end sooner
+  std::optional<int64_t> time_left_ns;  // at the loop's mean pace so far
+
+  double share() const { return total_steps > 0 ? static_cast<double>(steps) / static_cast<double>(total_steps) : 0; }
+};
+
 // A run as it stands while it is recorded, without reading the file.
 struct Progress {
   int64_t elapsed_ns = 0;
@@ -12,6 +21,7 @@ struct Progress {
   std::optional<double> step_ms, samples_per_s;  // of the last moments
   std::optional<double> loss, gpu_busy;
   std::optional<int64_t> memory_bytes;  // allocated on the GPU, or the process's
+  std::optional<Outlook> outlook;
 };
 
 }  // namespace torchpulse

@@ -117,6 +117,13 @@ class Framework(Note):
 
 
 @dataclass(kw_only=True)
+class Plan(Note):
+    kind = "plan"
+    steps_left: int | None = None
+    at_most: bool | None = None
+
+
+@dataclass(kw_only=True)
 class Compile(Note):
     kind = "compile"
     duration_ns: int
