@@ -22,6 +22,7 @@ def end_sampler() -> None: ...
 def step_source() -> str: ...  # of the present segment, as in `steps.source`
 def delay_looks(steps: int, /) -> None: ...  # the first look at a segment begins after so many of its steps
 def steps_in_look() -> int: ...  # that the present look has seen
+def observe(detail: int, steps_to_wait: int = 0, /) -> None: ...  # as _recorder/learning/observer.py says
 def count_call(call: str, identity: int, /) -> bool: ...  # in a process that is not recorded: does it begin a step?
 
 # Keeping our own calls out of it.

@@ -1,18 +1,19 @@
 #include "analysis/learning.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "store/notes.h"
+#include "analysis/learning_looks.h"
+#include "analysis/loss_trend.h"
 
 namespace torchpulse {
 
 Learning learning_of(const Rank& rank) {
-  const auto last =
-      std::find_if(rank.steps.rbegin(), rank.steps.rend(), [](const Step& step) { return step.has_loss; });
-  if (last != rank.steps.rend() && !std::isfinite(last->loss)) return Learning::fails;
-  const auto look = last_note<UpdateLookNote>(rank);
-  return look && look->changed.is_true() ? Learning::learns : Learning::unknown;
+  const std::vector<LearningLook> looks = learning_looks(rank);
+  if (ends_with_bad_loss(rank) || divergence_of(rank) || standstill_of(rank, looks)) return Learning::fails;
+  const auto moved = [](const LearningLook& look) {
+    return look.weights_moved() == true || look.weights_moved_before();
+  };
+  return std::any_of(looks.begin(), looks.end(), moved) || loss_has_fallen(rank) ? Learning::learns : Learning::unknown;
 }
 
 }  // namespace torchpulse

@@ -70,6 +70,9 @@ std::optional<double> OpsProfile::share_of_peak() const {
 }
 
 StepRange ops_steps(const Rank& rank) {
+  if (const auto search = notes_of<NanSearchNote>(rank); !search.empty())
+    return {search.front().step,
+            search.back().on.is_false() ? search.back().step : std::numeric_limits<int64_t>::max()};
   const auto start = last_note<OpsStartNote>(rank);
   if (!start) return {};
   const auto end = last_note<OpsEndNote>(rank);

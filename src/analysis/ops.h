@@ -42,6 +42,7 @@ struct StepRange {
   int64_t first = 0, last = -1;
   bool holds(int64_t step) const { return first <= step && step <= last; }
 };
+// Those that `run --ops` or `run --find-nan` slowed down.
 StepRange ops_steps(const Rank& rank);
 
 }  // namespace torchpulse

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "cli/live_view.h"
 #include "cli/verbs.h"
@@ -39,6 +40,7 @@ int run_verb(Arguments& arguments) {
   RecordOptions options{.relay_signals = true};
   std::string out, recipe, tensorboard;
   bool ops = false;
+  std::optional<double> find_nan;
   std::vector<std::string> words;
   arguments.option("--out", "DIR", out, "Where to store the run (default: torchpulse-runs/<time>-<name>)");
   arguments.option("--recipe", "FILE", recipe, "Apply the settings that `torchpulse tune` found");
@@ -46,6 +48,8 @@ int run_verb(Arguments& arguments) {
   arguments.choice("--gpu-timing", {"auto", "kernels", "sensors"}, options.gpu_timing,
                    "The source of GPU time; a Mac has only sensors");
   arguments.flag("--ops", ops, "Time the layers and operators of a few steps");
+  arguments.number("--find-nan", "STEP", find_nan, 0, 1e12,
+                   "From this step on, check every operator for where a NaN arises");
   arguments.flag("--keep-events", options.keep_events, "Also store the raw events, to report a misread loop");
   arguments.command(words);
   arguments.parse();
@@ -53,6 +57,12 @@ int run_verb(Arguments& arguments) {
   options.command.words = user_command(words);
   options.name = run_name(options.command.words);
   if (ops) options.command.environment["TORCHPULSE_OPS"] = "1";
+  if (find_nan) {
+    if (ops) throw Error("--ops and --find-nan both take over every operator; give one of them");
+    options.command.environment["TORCHPULSE_FIND_NAN"] = std::to_string(static_cast<int64_t>(*find_nan));
+    // A compiled model has no layers or operators to tell apart.
+    options.command.environment["TORCHDYNAMO_DISABLE"] = "1";
+  }
   if (!recipe.empty()) {
     for (const std::string& warning : apply_recipe(recipe, options))
       fmt::print(stderr, "torchpulse: {}\n", printable(warning));

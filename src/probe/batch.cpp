@@ -58,6 +58,7 @@ void Batch::add_tensor(PyObject* tensor) {
   Shape& shape = shapes_[count_];
   shape.rank = static_cast<int>(std::min<Py_ssize_t>(Py_SIZE(lengths.get()), kMaxDimensions));
   if (shape.rank == 0) return;
+  addresses_[count_] = tensor;
   ++count_;
   for (int i = 0; i < shape.rank; ++i) {
     shape.lengths[i] = integer_or(PyTuple_GetItem(lengths.get(), i), 0);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "probe/object.h"
 
 namespace torchpulse::probe {
@@ -17,6 +19,7 @@ class Batch {
   // The first tensor's length, or 0.
   uint32_t size() const { return size_; }
   uint64_t shape_hash() const { return hash_; }
+  std::array<const void*, 4> addresses() const { return addresses_; }
   bool empty() const { return count_ == 0; }
   // As "32x512, 32".
   std::string shape_text() const;
@@ -32,6 +35,7 @@ class Batch {
   uint32_t size_ = 0, expected_ = 0;
   uint64_t hash_ = 0;
   int count_ = 0;
+  std::array<const void*, kMaxTensors> addresses_{};
   struct Shape {
     int rank;
     int64_t lengths[kMaxDimensions];

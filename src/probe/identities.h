@@ -17,6 +17,7 @@ struct KnownModule {
   uint32_t number = 0;
   std::array<int, 2> calls{};  // without and with gradients, until it is settled
   bool is_model = false;
+  uint8_t modes = 0;  // a bit for each way of calling it that has been seen: with gradients or not, training or not
 };
 
 // PyTorch counts the writes to a tensor. Those to an optimizer's first parameter show whether the next optimizer finds

@@ -1,6 +1,7 @@
 #include "probe/batch.h"
 #include "probe/hooks.h"
 #include "probe/notes.h"
+#include "probe/observer.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
@@ -35,19 +36,33 @@ wire::Forward forward_of(const Invocation& call, const KnownModule& module, bool
   for (Py_ssize_t i = 1, count = call.argument_count(); i < count; ++i) batch.add(call.argument(i));
   forward.batch_size = batch.size();
   forward.shape = shape_number(batch);
-  if (gradients) state.now.identities.latest_with_gradients = forward.module;
+  if (!gradients) return forward;
+  state.now.identities.latest_with_gradients = forward.module;
+  state.now.observed.batch_size = batch.size();
+  state.now.observed.inputs = batch.addresses();
   return forward;
 }
 
-PyObject* run_forward(const Invocation& call, const wire::Forward& forward) {
+// Tells the observer when a model is first called in some way. Once its training has begun, the other ways are new
+// again.
+bool show_new_mode(PyObject* module, uint8_t seen, const wire::Forward& forward) {
+  const auto mode = static_cast<uint8_t>(1 << (2 * int{forward.gradients} + int{forward.training_mode}));
+  if (!forward.is_model || (seen & mode) != 0) return true;
+  known_module(module).modes = forward.gradients && forward.training_mode ? mode : seen | mode;
+  return tell_observer("new_mode", module);
+}
+
+PyObject* run_forward(const Invocation& call, const wire::Forward& forward, bool shown) {
   const uint8_t depth = enter_span(forward.pack());
-  PyObject* result = call.proceed();
+  PyObject* result = shown ? run_shown(call, false) : call.proceed();
   leave_span(depth, !result);
   state.now.inner_calls_to_see = 0;
   return result ? unless_interrupted(after_span(depth), result) : nullptr;
 }
 
 PyObject* run_layer(const Invocation& call) {
+  if (state.now.observed.detail == Detail::layers && call.argument(0) && observing(Claim::weak))
+    return run_shown(call, true);
   if (state.now.inner_calls_to_see == 0 || !observing(Claim::weak)) return call.proceed();
   --state.now.inner_calls_to_see;
   return call_back(state.callbacks.inside_model.get()) ? call.proceed() : nullptr;
@@ -105,20 +120,24 @@ PyObject* on_module_call(const Invocation& call) {
   const bool gradients = gradients_enabled();
   const KnownModule* known = described_module(module, gradients);
   if (!known) return nullptr;
-  wire::Forward forward = forward_of(call, KnownModule(*known), gradients);
+  const KnownModule described = *known;
+  wire::Forward forward = forward_of(call, described, gradients);
+  if (!show_new_mode(module, described.modes, forward)) return nullptr;
   forward.site = usual_site(Call::forward, forward.module | int64_t{forward.pack().flags} << 56);
-  return run_forward(call, forward);
+  return run_forward(call, forward, shows_calls() && forward.is_model);
 }
 
 // A compiled function runs its modules without calling them.
 PyObject* on_compiled_graph(const Invocation& call) {
   if (state.now.depth > 0 || !call.argument(0) || !observing(Claim::loop) || inside_opaque_span())
     return call.proceed();
-  return run_forward(call, {.site = current_site(),
-                            .module = known_module(call.argument(0)).number,
-                            .is_model = true,
-                            .gradients = true,
-                            .training_mode = true});
+  return run_forward(call,
+                     {.site = current_site(),
+                      .module = known_module(call.argument(0)).number,
+                      .is_model = true,
+                      .gradients = true,
+                      .training_mode = true},
+                     false);
 }
 
 // The tracer would record whatever a hook asks of a tensor.

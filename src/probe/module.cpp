@@ -2,6 +2,7 @@
 #include "probe/collectives.h"
 #include "probe/hooks.h"
 #include "probe/kernel_trace.h"
+#include "probe/observer.h"
 #include "probe/process_size.h"
 #include "probe/sampler.h"
 #include "probe/spans.h"
@@ -36,6 +37,7 @@ PyObject* py_configure(PyObject*, PyObject* table) {
                                                 {"describe_loader", &to.describe_loader},
                                                 {"note_device", &to.note_device},
                                                 {"keep_loss", &to.keep_loss},
+                                                {"observer", &to.observer},
                                                 {"inside_model", &to.inside_model},
                                                 {"tick", &to.tick},
                                                 {"after_wait", &to.after_wait}};
@@ -137,7 +139,8 @@ PyObject* py_leave(PyObject*, PyObject* token) {
 }
 
 PyObject* py_begin_scaled_step(PyObject*, PyObject* optimizer) {
-  return none_unless_interrupted(begin_optimizer(optimizer, true));
+  const bool is_shown = shows_calls() && observing(Claim::weak) && !inside_opaque_span();
+  return none_unless_interrupted((!is_shown || tell_observer("scaler")) && begin_optimizer(optimizer, true));
 }
 PyObject* py_end_scaled_step(PyObject*, PyObject*) { return none_unless_interrupted(end_optimizer(true)); }
 
@@ -331,6 +334,7 @@ PyMethodDef methods[] = {
     {"tick_soon", py_tick_soon, METH_NOARGS},
     {"step_source", py_step_source, METH_NOARGS},
     {"delay_looks", py_delay_looks, METH_O},
+    {"observe", py_observe, METH_VARARGS},
     {"steps_in_look", py_steps_in_look, METH_NOARGS},
     {"count_call", py_count_call, METH_VARARGS},
     {"begin_capture", py_begin_capture, METH_O},

@@ -1,5 +1,9 @@
 #include "probe/spans.h"
 
+#include <cmath>
+
+#include "probe/observer.h"
+
 namespace torchpulse::probe {
 namespace {
 
@@ -49,7 +53,8 @@ void open_backlog() {
   constexpr int64_t kShortStep = 5 * kMillisecond, kSettledSteps = 32;
   Recording& now = state.now;
   const bool is_short = state.typical_step_ns.load(std::memory_order_relaxed) < kShortStep;
-  if (is_short && now.steps >= kSettledSteps && now.source >= StepSource::optimizer)
+  const bool is_observed = shows_calls() || now.observed.steps_to_wait > 0;
+  if (is_short && !is_observed && now.steps >= kSettledSteps && now.source >= StepSource::optimizer)
     now.backlog.open_until_ns = std::min(now.next_tick_ns, now.looks.quiet_until_ns());
 }
 
@@ -58,8 +63,10 @@ void open_backlog() {
 bool after_step() {
   using Action = loops::LookSchedule::Action;
   Recording& now = state.now;
+  if (!show_step()) return false;
   if (now.generation_seen != now.segmenter.generation()) {
     now.generation_seen = now.segmenter.generation();
+    now.observed.bad_losses = 0;
     if (now.looks.restart() && !end_look(0)) return false;
   }
   const int64_t time_ns = state.last_event_ns.load(std::memory_order_relaxed);
@@ -82,6 +89,7 @@ int64_t report_loss(PyObject* loss) {
     value = cpu_element(loss);
   }
   if (!value) return 0;
+  state.now.loss_is_finite = std::isfinite(*value);
   emit(wire::Loss{++state.now.losses, *value}.pack());
   return state.now.losses;
 }

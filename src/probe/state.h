@@ -30,6 +30,7 @@ struct Callbacks {
   Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame, is_mode_enabled, disable_modes;
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;
   Ref keep_loss, tick, after_wait, begin_look, end_look;
+  Ref observer;
 };
 
 struct Instruction {
@@ -53,6 +54,17 @@ struct Backlog {
   int64_t open_until_ns = 0;
   size_t size = 0;
   std::array<Event, 128> events{};
+};
+
+enum class Detail : uint8_t { none, models, layers };
+
+// What Python has asked to be shown (observer.h), and what it is told if a loss is not finite.
+struct Observed {
+  Detail detail = Detail::none;
+  int64_t steps_to_wait = 0;  // until it is told of one step; 0 for never
+  int bad_losses = 0;         // that it was told of, in this segment
+  uint32_t batch_size = 0;
+  std::array<const void*, 4> inputs{};  // of the latest call with gradients: only addresses, so nothing is kept alive
 };
 
 // All that belongs to one ring.
@@ -79,6 +91,8 @@ struct Recording {
   int64_t stall_ns = 0;  // for the sampler; 0 for none
   bool want_wait = false, device_seen = false, threads_noted = false, sampler_paused = false;
 
+  Observed observed;
+  bool loss_is_finite = true;  // the latest that was on the CPU
   int64_t losses = 0;
   int backwards_in_step = 0;
   Ref unscaled_loss;

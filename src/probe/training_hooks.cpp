@@ -1,4 +1,5 @@
 #include "probe/hooks.h"
+#include "probe/observer.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
@@ -86,13 +87,16 @@ PyObject* on_backward(const Invocation& call) {
   wire::Backward backward = backward_of(call);
   if (PyObject* output = first_output(call); output && !backward.builds_graph) {
     const Ref unscaled = std::move(state.now.unscaled_loss);
+    state.now.loss_is_finite = true;
     backward.loss = report_loss(unscaled ? unscaled.get() : output);
     if (backward.loss < 0) return nullptr;
     backward.divided_loss = backward.loss > 0 && (unscaled ? state.now.unscaled_is_divided : is_divided(output));
     ++state.now.backwards_in_step;
+    if (backward.loss > 0 && !state.now.loss_is_finite && !show_bad_loss(output)) return nullptr;
   }
   const uint8_t depth = enter_span(backward.pack());
-  PyObject* result = call.proceed();
+  PyObject* result = show("backward", first_output(call)) ? call.proceed() : nullptr;
+  if (result) result = unless_interrupted(show("gradients"), result);
   leave_span(depth, !result);
   return result ? unless_interrupted(after_span(depth), result) : nullptr;
 }
@@ -124,7 +128,7 @@ bool begin_optimizer(PyObject* optimizer, bool guarded) {
   if (const uint8_t open = optimizer_depth(); open < now.depth) {
     if (now.step_is_guarded || (!guarded && recursion_depth() > 1)) {
       ++now.nested_steps;
-      return true;
+      return show("inner_update", optimizer);
     }
     // The last step raised, and PyTorch calls no hook then.
     leave_span(open, true);
@@ -134,7 +138,7 @@ bool begin_optimizer(PyObject* optimizer, bool guarded) {
   now.nested_steps = 0;
   now.step_is_guarded = guarded;
   enter_span(wire::Update{usual_site(Call::step, number), number}.pack());
-  return true;
+  return show("update", optimizer);
 }
 
 bool end_optimizer(bool guarded) {
@@ -147,8 +151,9 @@ bool end_optimizer(bool guarded) {
     return true;
   }
   now.backwards_in_step = 0;
+  const bool fine = show("updated");
   leave_span(depth);
-  return after_span(depth);
+  return fine && after_span(depth);
 }
 
 }  // namespace torchpulse::probe

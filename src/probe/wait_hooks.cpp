@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "probe/hooks.h"
+#include "probe/observer.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
@@ -76,7 +79,11 @@ PyObject* on_read(const Invocation& call) {
   if (!timed.result) return nullptr;
   wire::Wait wait{.call = call.call, .on_host = on_cpu};
   if (PyFloat_CheckExact(timed.result)) wait.value = PyFloat_AsDouble(timed.result);
-  return report_wait(timed, wait, on_cpu ? nullptr : tensor);
+  PyObject* result = report_wait(timed, wait, on_cpu ? nullptr : tensor);
+  // A GPU's loss arrives late. If the script reads it, the step's batch is still at hand.
+  const bool may_be_bad_loss = result && now.source >= StepSource::backward && PyFloat_CheckExact(result) &&
+                               std::isnan(PyFloat_AsDouble(result));
+  return may_be_bad_loss ? unless_interrupted(show_bad_loss(tensor), result) : result;
 }
 
 PyObject* on_synchronize(const Invocation& call) {

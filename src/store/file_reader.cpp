@@ -37,6 +37,13 @@ void check_segments(Rank& rank) {
   }
 }
 
+// The probe's own series go by their plain names, unless the script logs those.
+void name_own_series(NamedSeries& scalars) {
+  for (const std::string name : {"learning_rate", "gradient_norm"}) {
+    if (auto own = scalars.extract("torchpulse:" + name)) scalars.try_emplace(name, std::move(own.mapped()));
+  }
+}
+
 class RankReader {
  public:
   RankReader(Database& database, int64_t file_bytes)
@@ -59,6 +66,7 @@ class RankReader {
       step.has_loss = true;
     });
     each_row<Point>("scalar", from_step, [&rank](auto& name, auto& point) { rank.scalars[name].push_back(point); });
+    name_own_series(rank.scalars);
     each_row<Point>("phase", from_step, [&rank](auto& name, auto& point) { rank.named_phases[name].push_back(point); });
     each_row<MemorySample>("memory", from_ns, [&rank](auto&, auto& sample) { rank.memory.push_back(sample); });
     each_row<SensorSample>("sensors", from_ns, [&rank](auto&, auto& sample) { rank.sensors.push_back(sample); });

@@ -22,6 +22,29 @@ def modules(root: Any) -> list[Any]:
     return list(found.values())
 
 
+def named_modules(root: Any) -> list[tuple[str, Any]]:
+    """Each once, in the order in which they were registered. The root's name is empty."""
+    found: dict[int, tuple[str, Any]] = {}
+    pending = [("", root)]
+    while pending:
+        name, module = pending.pop()
+        if module is not None and id(module) not in found:
+            found[id(module)] = (name, module)
+            prefix = f"{name}." if name else ""
+            pending += reversed([(prefix + key, child) for key, child in module._modules.items()])
+    return list(found.values())
+
+
+def named_tensors(root: Any, table: str = "_parameters") -> list[tuple[str, Any]]:
+    """Each once. `table` is "_parameters" or "_buffers"."""
+    found: dict[int, tuple[str, Any]] = {}
+    for name, part in named_modules(root):
+        for key, tensor in getattr(part, table).items():
+            if tensor is not None:
+                found.setdefault(id(tensor), (f"{name}.{key}" if name else key, tensor))
+    return list(found.values())
+
+
 def tensors(parts: list[Any], table: str) -> list[Any]:
     """Each once. `table` is "_parameters" or "_buffers"."""
     found = {id(tensor): tensor for part in parts for _, tensor in getattr(part, table).items() if tensor is not None}

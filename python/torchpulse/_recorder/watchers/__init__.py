@@ -17,12 +17,15 @@ _watchers: list[Watcher] = []
 
 def attach(torch: ModuleType) -> None:
     """Start watching, right after `import torch`."""
+    from torchpulse._recorder import learning
+
     detach()
     kinds: list[Callable[[ModuleType], Watcher]] = [Census, CudaCalls, CudaGuards, Fallbacks]
     if os.environ.get("TORCHPULSE_OPS") == "1":
         from torchpulse._recorder.watchers.ops import OpsWindow
 
         kinds.append(OpsWindow)
+    kinds += learning.watchers()
     _watchers[:] = [kind(torch) for kind in kinds]
     for watcher in _watchers:
         watcher.guarded(watcher.attach)

@@ -48,7 +48,7 @@ def user_variables() -> Iterator[tuple[str, object, str]]:
     while frame is not None:
         file = frame.f_code.co_filename
         if user_code.is_user_file(file):
-            yield from ((name, value, file) for name, value in _local_variables(frame))
+            yield from ((name, value, file) for name, value in local_variables(frame))
             namespaces[id(frame.f_globals)] = (frame.f_globals, file)
         frame = frame.f_back
     for module, file in _user_modules(len(sys.modules)):
@@ -69,7 +69,7 @@ def _user_file_of(module: str) -> tuple[str, ...]:
     return (file,) if isinstance(file, str) and file.endswith(".py") and user_code.is_user_file(file) else ()
 
 
-def _local_variables(frame: FrameType) -> list[tuple[str, object]]:
+def local_variables(frame: FrameType) -> list[tuple[str, object]]:
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return []
     if sys.version_info >= (3, 13):

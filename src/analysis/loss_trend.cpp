@@ -1,0 +1,95 @@
+#include "analysis/loss_trend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "base/stats.h"
+#include "store/notes.h"
+
+namespace torchpulse {
+namespace {
+
+// If the loss recovers from a NaN, as under a scaler, that step is left out.
+std::vector<Point> finite_losses(const Rank& rank, int64_t from) {
+  std::vector<Point> losses;
+  int64_t number = rank.first_step;
+  for (const Step& step : rank.steps) {
+    if (number >= from && step.has_loss && std::isfinite(step.loss)) losses.push_back({number, step.loss});
+    ++number;
+  }
+  return losses;
+}
+
+double loss_quantile(std::span<const Point> losses, double share) {
+  std::vector<double> values;
+  for (const Point& point : losses) values.push_back(point.value);
+  return quantile(std::move(values), share).value_or(0);
+}
+
+// In a GAN or in reinforcement learning the target moves, and a loss may soundly rise a hundredfold. Those have a
+// second optimizer, or call their models many times for each backward pass without a DataLoader.
+bool has_fixed_objective(const Rank& rank) {
+  if (notes_of<OptimizerNote>(rank).size() > 1) return false;
+  const auto loaders = notes_of<LoaderNote>(rank);
+  if (std::any_of(loaders.begin(), loaders.end(), [](const LoaderNote& note) { return note.training.is_true(); }))
+    return true;
+  double forwards = 0, backwards = 0;
+  for (const Site& site : rank.sites) {
+    if (site.call == "forward") forwards += static_cast<double>(site.calls);
+    if (site.call == "backward") backwards += static_cast<double>(site.calls);
+  }
+  constexpr double kModelAndLossFunction = 2.5;
+  return forwards <= kModelAndLossFunction * backwards;
+}
+
+}  // namespace
+
+bool loss_has_fallen(const Rank& rank, int64_t from) {
+  constexpr size_t kFewest = 4, kMost = 200;
+  constexpr double kLeastFall = 0.1;
+  const std::vector<Point> losses = finite_losses(rank, from);
+  const size_t count = std::min(losses.size() / 4, kMost);
+  if (count < kFewest) return false;
+  const auto first = std::span(losses).first(count), last = std::span(losses).last(count);
+  const double before = loss_quantile(first, 0.5);
+  return loss_quantile(last, 0.75) < loss_quantile(first, 0.25) &&
+         loss_quantile(last, 0.5) < before - kLeastFall * std::abs(before);
+}
+
+std::optional<Divergence> divergence_of(const Rank& rank) {
+  constexpr size_t kFewest = 3, kShortest = 8, kLongest = 50;
+  constexpr double kExplosive = 1e5, kFarAbove = 5, kOrdinary = 2;
+  const std::vector<Point> losses = finite_losses(rank, 0);
+  if (losses.size() <= kFewest) return std::nullopt;
+  const size_t block = std::clamp(losses.size() / 10, kShortest, kLongest);
+  // One batch may be easy, so a stretch of losses sets the level if it is higher. The lowest does: all others may have
+  // diverged already.
+  std::optional<double> lowest;
+  for (size_t i = 0; i + 2 * block <= losses.size(); i += block) {
+    const double middle = loss_quantile(std::span(losses).subspan(i, block), 0.5);
+    lowest = std::min(lowest.value_or(middle), middle);
+  }
+  const double first = std::abs(losses.front().value);
+  const double level = std::max(first, lowest.value_or(0));
+
+  // A loss near 0, as of a policy, has no scale of its own.
+  const double latest = std::abs(loss_quantile(std::span(losses).last(kFewest), 0.5));
+  const bool is_explosive = latest >= kExplosive * std::max(first, 1.0);
+  if (!is_explosive) {
+    if (!lowest || *lowest < 0 || !has_fixed_objective(rank)) return std::nullopt;
+    if (loss_quantile(std::span(losses).last(block), 0.25) < std::max(kFarAbove * level, level + 1))
+      return std::nullopt;
+  }
+  const auto is_ordinary = [first](const Point& point) { return std::abs(point.value) <= kOrdinary * first; };
+  const auto before = std::find_if(losses.rbegin() + 1, losses.rend(), is_ordinary);
+  return Divergence{*before, losses.back(), is_explosive};
+}
+
+bool ends_with_bad_loss(const Rank& rank) {
+  const auto last =
+      std::find_if(rank.steps.rbegin(), rank.steps.rend(), [](const Step& step) { return step.has_loss; });
+  return last != rank.steps.rend() && !std::isfinite(last->loss);
+}
+
+}  // namespace torchpulse
