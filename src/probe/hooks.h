@@ -31,6 +31,8 @@ bool end_optimizer(bool guarded);
 
 // wait_hooks.cpp
 PyObject* on_read(const Invocation& call);
+// Makes the call, and reports it as a wait if the tensor is on a GPU.
+PyObject* run_as_wait_for(PyObject* tensor, const Invocation& call);
 PyObject* on_synchronize(const Invocation& call);
 PyObject* on_move(const Invocation& call);
 PyObject* on_copy_into(const Invocation& call);

@@ -34,7 +34,7 @@ struct Patch {
   wire::Call call{};
 };
 
-constexpr size_t kMaxPatches = 96;
+constexpr size_t kMaxPatches = 128;
 std::array<Patch, kMaxPatches> patches;
 
 // Every convention passes at most four integer registers, on x86-64 and arm64 alike, so one signature forwards all.

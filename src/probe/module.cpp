@@ -1,11 +1,14 @@
 // torchpulse._probe: the functions that the Python side calls. _probe.pyi describes them.
 #include "probe/collectives.h"
+#include "probe/cpu_time.h"
 #include "probe/hooks.h"
+#include "probe/implicit_waits.h"
 #include "probe/kernel_trace.h"
 #include "probe/observer.h"
 #include "probe/process_size.h"
 #include "probe/sampler.h"
 #include "probe/spans.h"
+#include "probe/tallies.h"
 
 namespace torchpulse::probe {
 namespace {
@@ -70,14 +73,24 @@ PyObject* py_disconnect(PyObject*, PyObject* dormant) {
 PyObject* py_recording(PyObject*, PyObject*) { return PyBool_FromLong(state.mode == Mode::on); }
 
 PyObject* py_intercept(PyObject*, PyObject* arguments) {
-  static const std::pair<std::string_view, Hook> hooks[] = {{"module", on_module_call}, {"step-begin", on_step_begin},
-                                                            {"step-end", on_step_end},  {"graph", on_compiled_graph},
-                                                            {"backward", on_backward},  {"iter", on_loader_iter},
-                                                            {"next", on_loader_next},   {"collective", on_collective},
-                                                            {"read", on_read},          {"synchronize", on_synchronize},
-                                                            {"move", on_move},          {"copy", on_copy_into},
-                                                            {"new", on_new_tensor},     {"step", on_step_function},
-                                                            {"trace", on_trace},        {"mode", on_enter_mode}};
+  static const std::pair<std::string_view, Hook> hooks[] = {{"module", on_module_call},
+                                                            {"step-begin", on_step_begin},
+                                                            {"step-end", on_step_end},
+                                                            {"graph", on_compiled_graph},
+                                                            {"backward", on_backward},
+                                                            {"iter", on_loader_iter},
+                                                            {"next", on_loader_next},
+                                                            {"collective", on_collective},
+                                                            {"read", on_read},
+                                                            {"synchronize", on_synchronize},
+                                                            {"move", on_move},
+                                                            {"copy", on_copy_into},
+                                                            {"new", on_new_tensor},
+                                                            {"step", on_step_function},
+                                                            {"trace", on_trace},
+                                                            {"mode", on_enter_mode},
+                                                            {"implicit", on_implicit_wait},
+                                                            {"where", on_where}};
   PyObject* callable = nullptr;
   const char *hook_name = nullptr, *call_name = nullptr;
   if (!PyArg_ParseTuple(arguments, "Oss", &callable, &hook_name, &call_name)) return nullptr;
@@ -215,6 +228,26 @@ PyObject* py_memory(PyObject*, PyObject* arguments) {
 
 PyObject* py_process_size(PyObject*, PyObject*) { return PyLong_FromLongLong(process_size().bytes); }
 
+PyObject* py_cpu_time(PyObject*, PyObject* pid) {
+  return PyLong_FromLongLong(cpu_time_ns(static_cast<int>(integer_or(pid, -1))));
+}
+
+PyObject* py_queued_time(PyObject*, PyObject* thread) {
+  return PyLong_FromLongLong(queued_time_ns(static_cast<int>(integer_or(thread, -1))));
+}
+
+PyObject* py_loader_place(PyObject*, PyObject* loader) { return loader_place(loader); }
+
+PyObject* py_tally_calls(PyObject*, PyObject* arguments) {
+  PyObject* function = nullptr;
+  const char* cause = nullptr;
+  return PyArg_ParseTuple(arguments, "Os", &function, &cause) ? PyBool_FromLong(tally_calls(function, cause)) : nullptr;
+}
+
+PyObject* py_take_tallies(PyObject*, PyObject*) { return take_tallies(); }
+
+PyObject* py_watch_indexing(PyObject*, PyObject* on) { return PyBool_FromLong(watch_indexing(on == Py_True)); }
+
 PyObject* py_note(PyObject*, PyObject* document) {
   emit_text({.type = Type::note}, text_of(document));
   return none();
@@ -328,6 +361,13 @@ PyMethodDef methods[] = {
     {"loss", py_loss, METH_VARARGS},
     {"memory", py_memory, METH_VARARGS},
     {"process_size", py_process_size, METH_NOARGS},
+    {"cpu_time", py_cpu_time, METH_O},
+    {"queued_time", py_queued_time, METH_O},
+    {"loader_place", py_loader_place, METH_O},
+    {"tally_calls", py_tally_calls, METH_VARARGS},
+    {"on_collection", on_collection, METH_VARARGS},
+    {"take_tallies", py_take_tallies, METH_NOARGS},
+    {"watch_indexing", py_watch_indexing, METH_O},
     {"note", py_note, METH_O},
     {"want_wait", py_want_wait, METH_NOARGS},
     {"device_seen", py_device_seen, METH_NOARGS},

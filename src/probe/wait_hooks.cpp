@@ -86,6 +86,13 @@ PyObject* on_read(const Invocation& call) {
   return may_be_bad_loss ? unless_interrupted(show_bad_loss(tensor), result) : result;
 }
 
+PyObject* run_as_wait_for(PyObject* tensor, const Invocation& call) {
+  if (!state.now.device_seen || !watching_waits() || !is_plain_tensor(tensor) || is_on_cpu(tensor))
+    return call.proceed();
+  const Timed timed = run_timed(call);
+  return timed.result ? report_wait(timed, {.call = call.call}, tensor) : nullptr;
+}
+
 PyObject* on_synchronize(const Invocation& call) {
   if (!watching_waits()) return call.proceed();
   const Timed timed = run_timed(call);

@@ -22,6 +22,7 @@ std::optional<int64_t> NoteLog::add(Note note) {
   }
   if (model && model->id) model_keys_[*model->id] = key;
   if (loader && loader->id) loaders_[*loader->id].key = key;
+  if (note.kind == StallNote::kKind) open_stall_ = key;
   notes_[static_cast<size_t>(key)] = std::move(note);
   changed_.insert(key);
   return key;
@@ -31,6 +32,16 @@ void NoteLog::set_step(int64_t key, int64_t step) {
   Note& note = notes_[static_cast<size_t>(key)];
   if (note.step == step) return;
   note.step = step;
+  changed_.insert(key);
+}
+
+void NoteLog::close_stall(int64_t time_ns, bool raised) {
+  const int64_t key = std::exchange(open_stall_, std::nullopt).value_or(0);
+  Note& note = notes_[static_cast<size_t>(key)];
+  StallNote stall = note_as<StallNote>(note).value_or(StallNote());
+  stall.further_ns = std::max<int64_t>(time_ns - note.time_ns, 0);
+  stall.raised = raised;
+  note = stored_note(stall);
   changed_.insert(key);
 }
 

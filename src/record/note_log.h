@@ -17,6 +17,11 @@ class NoteLog {
   std::optional<int64_t> add(Note note);
   void set_step(int64_t key, int64_t step);
 
+  // The pause of the latest stall note is over, unless that is known already.
+  void end_stall(int64_t time_ns, bool raised) {
+    if (open_stall_) close_stall(time_ns, raised);
+  }
+
   // A loader's length is counted, where asking for it would run the script's code.
   // Each takes the time that the call took: iter(loader), a next() that gave a batch, or one that gave none.
   void begin_pass(int64_t loader, int64_t duration_ns);
@@ -39,6 +44,7 @@ class NoteLog {
     int64_t passes = 0, restart_ns = 0;
   };
 
+  void close_stall(int64_t time_ns, bool raised);
   void add_restart_time(Loader& loader, int64_t duration_ns);
   Note with_use(const Note& note) const;
 
@@ -49,6 +55,7 @@ class NoteLog {
   std::map<std::string, int> counts_;  // by kind
   std::map<int64_t, int64_t> model_keys_;
   std::map<int64_t, Loader> loaders_;
+  std::optional<int64_t> open_stall_;  // its key
 };
 
 }  // namespace torchpulse

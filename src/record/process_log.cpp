@@ -118,6 +118,7 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
       return steps_.feed(event);
     case Type::enter:
       count_batches(event);
+      notes_.end_stall(event.time_ns, false);
       return steps_.feed(event);
     case Type::leave:
       count_batches(event);
@@ -125,6 +126,7 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
     case Type::wait:
     case Type::step:
       rank_.last_event_ns = event.time_ns;
+      notes_.end_stall(event.time_ns, event.type == Type::leave && wire::Leave::from(event).failed);
       return steps_.feed(event);
     case Type::loss:
     case Type::scalar:

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from torchpulse._guest import notes, user_code
-from torchpulse._recorder import contents
+from torchpulse._recorder import contents, loader_lines
 
 _HELPERS = ("torch.nn.modules", "torchvision.transforms", "torchmetrics", "torchaudio.transforms", "kornia")
 
@@ -108,6 +108,8 @@ def loader(loader: Any, identity: int) -> None:
         length=None if iterable else contents.length(order),
         dataset=dataset,
     ).send(frame)
+    if loader.num_workers > 0:
+        loader_lines.note(loader, identity)
 
 
 def start_method(context: Any = None) -> str:

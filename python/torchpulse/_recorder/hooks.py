@@ -13,7 +13,7 @@ from typing import Any
 from torchpulse import _probe
 from torchpulse._guest import notes, patch
 from torchpulse._guest.guard import guarded
-from torchpulse._recorder import collectives, describe
+from torchpulse._recorder import collectives, describe, loader_lines
 
 # Tensor methods, as (name, hook, call).
 _READS = [
@@ -81,6 +81,7 @@ def install(
     for iterator in ("_SingleProcessDataLoaderIter", "_MultiProcessingDataLoaderIter"):
         _intercept(torch, f"utils.data.dataloader.{iterator}.__init__", "iter", "iter")
     _intercept(torch, "utils.data.dataloader._BaseDataLoaderIter.__next__", "next", "next")
+    guarded(loader_lines.watch)(torch)
     _intercept(torch, "Tensor.__repr__", "read", "print")
     _intercept(torch, "Tensor.__format__", "read", "print")
     _intercept(torch, "_C._push_on_torch_function_stack", "mode", "forward")

@@ -7,6 +7,7 @@
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
+#include "analysis/rules/span_notes.h"
 #include "analysis/rules/wording.h"
 #include "analysis/rules/worker_costs.h"
 #include "base/clock.h"
@@ -20,7 +21,7 @@ constexpr double kCheapBatch = 2 * kMillisecond;
 constexpr double kSurelySlowBatch = 10 * kMillisecond;
 // On a CPU the workers take their cores from the model.
 constexpr double kWarningShareOnCpu = 0.3;
-constexpr double kMostWorkers = 16, kEvaluationWorkers = 8;
+constexpr double kMostWorkers = 16, kMostWaitingWorkers = 64, kEvaluationWorkers = 8;
 
 // A small mean wait counts only if most steps have it, since other programs can stretch a few steps a great deal.
 bool batches_are_slow(const RuleInput& input, Phase phase, double wait) {
@@ -34,8 +35,24 @@ bool batches_are_slow(const RuleInput& input, Phase phase, double wait) {
 
 struct WorkerPlan {
   double now = 0, wanted = 0;
-  double work = 0;  // to make one step's data, on one core
+  double work = 0;                  // to make one step's data, on one core
+  std::optional<double> computing;  // the part of `work` that needs a core, if most of it does not
 };
+
+// Time in which a maker of batches was ready and had no core counts as computing: more of them would not shorten it.
+std::optional<double> computing_if_mostly_waiting(const RuleInput& input, const WorkerPlan& plan, double wait) {
+  const auto use = cpu_use(input);
+  if (!use || input.step.time * static_cast<double>(input.step.count) < kSecond) return std::nullopt;
+  const double own = use->training_thread + use->training_queued.value_or(0);
+  // Workers are also idle if the training thread is slow to unpack their batches.
+  if (plan.now > 0 && (!use->workers || (1 - own) * input.step.time < wait / 2)) return std::nullopt;
+  const double cores = plan.now > 0 ? use->workers.value_or(0) + use->workers_queued.value_or(0) : own;
+  // Where the system does not count the waits for a core, workers that fill the machine may be doing just that.
+  const bool is_crowded =
+      plan.now > 0 && !use->workers_queued && 2 * cores > static_cast<double>(use->cores.value_or(0));
+  const double computing = cores * input.step.time;
+  return computing < plan.work / 2 && !is_crowded ? std::optional(computing) : std::nullopt;
+}
 
 WorkerPlan plan_workers(const RuleInput& input, double lost, double wait) {
   // Without a loader the batches are made on the training thread.
@@ -44,6 +61,12 @@ WorkerPlan plan_workers(const RuleInput& input, double lost, double wait) {
   const double needed = std::ceil(1.25 * plan.work / std::max(input.step.time - lost, 1.0));
   const auto cores = static_cast<double>(input.info.cpu_cores.value_or(8));
   plan.wanted = std::min({std::max(needed, 2.0), std::max(cores, 2.0), kMostWorkers});
+  plan.computing = computing_if_mostly_waiting(input, plan, wait);
+  if (!plan.computing) return plan;
+  // A disk or a server has its limit too, so the advice goes only so far beyond what has been seen to work.
+  const double trusted = std::clamp(4 * plan.now, kMostWorkers / 2, kMostWaitingWorkers);
+  const double fitting = std::floor(cores * plan.work / std::max(*plan.computing, 1.0));
+  plan.wanted = std::max(plan.wanted, std::min({needed, fitting, trusted}));
   return plan;
 }
 
@@ -103,6 +126,11 @@ double training_passes(const RuleInput& input) {
 }
 
 void advise_training_workers(const RuleInput& input, const WorkerPlan& plan, double lost, Finding& finding) {
+  if (plan.computing) {
+    finding.evidence += fmt::format(
+        " Making a batch needs a core for only {} of the time; the rest is probably a wait for a disk or the network.",
+        format_share(*plan.computing / plan.work));
+  }
   if (plan.wanted <= plan.now) {
     finding.advice = fmt::format("The {} cannot keep up, and more would not help: {}", counted(plan.now, "worker"),
                                  cheaper_samples(input));
@@ -118,6 +146,8 @@ void advise_training_workers(const RuleInput& input, const WorkerPlan& plan, dou
       further_options(input, answer.kept && !persists, input.backend.supports(Feature::pinned_memory) && !pins);
   finding.expected_speedup = answer.speedup;
   finding.advice = worker_advice(input, costs, answer, plan.now > 0, {"Set", options, cheaper_samples(input)});
+  if (plan.computing && answer.pays && answer.workers > static_cast<double>(input.info.cpu_cores.value_or(8)))
+    finding.advice += " Workers that wait can outnumber the cores, as long as the source keeps up.";
 }
 
 // Without a loader it is not known how many workers would be wanted.

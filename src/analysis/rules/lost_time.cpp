@@ -11,7 +11,6 @@ constexpr int64_t kFewestSteps = 4;
 constexpr double kNoticeableSpeedup = 1.1;
 constexpr double kWarningSpeedup = 1.2;
 constexpr double kWarningLostInAll = 100 * kMillisecond;  // other programs alone can cause less
-constexpr double kReadsOfALoop = 8;                       // from so many a step, the remedy replaces their loop too
 constexpr double kSlowestCopyBytesPerNs = 2;
 
 double calls_per_step(const RuleInput& input, Phase phase) {

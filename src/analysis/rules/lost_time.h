@@ -17,6 +17,9 @@ std::optional<Finding> time_finding(const RuleInput& input, double lost);
 // What one wait costs when the GPU has nothing left to do.
 double round_trip(const RuleInput& input);
 
+// From so many reads a step, the remedy replaces their loop too.
+constexpr double kReadsOfALoop = 8;
+
 // What reads of GPU values, and copies to the GPU, cost. The wait for a GPU that is busy is no loss.
 double lost_to_reads(const RuleInput& input);
 double lost_to_copies(const RuleInput& input);

@@ -3,34 +3,64 @@
 #include <algorithm>
 
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/span_notes.h"
+#include "base/clock.h"
 
 namespace torchpulse::rules {
+namespace {
+
+constexpr double kSlowerWhenNew = 1.5;
+
+struct ShapeTimes {
+  double steps = 0, time = 0;
+
+  double each() const { return time / steps; }
+};
+
+// A search tries every algorithm, and is so slow that a few shapes show it. Its kernels are no necessary work.
+bool add_cudnn_search(const RuleInput& input, const ShapeTimes& fresh, const ShapeTimes& known, NewShapes& shapes) {
+  constexpr double kFewestSearches = 3, kSlowerWhenSearching = 2, kQuickestSearch = 50 * kMillisecond;
+  const bool may_convolve = !input.model || !input.model->has_conv.is_false();
+  if (!input.backend.supports(Feature::cudnn_benchmark) || !may_convolve || fresh.steps < kFewestSearches) return false;
+  const auto search = switched_on(input, "cudnn-benchmark");
+  if (!search) return false;
+  if (known.steps > 0) {
+    if (fresh.each() < kSlowerWhenSearching * known.each()) return false;
+    shapes.slower = {fresh.each(), known.each()};
+    shapes.lost = (fresh.each() - known.each()) * fresh.steps / (fresh.steps + known.steps);
+  } else {
+    // A shape may also be new for an input that no convolution sees. The GPU would then be busy as usual.
+    if (fresh.each() < kQuickestSearch || input.step.gpu > 0.8 * input.step.time) return false;
+    shapes.lost = recoverable(input, fresh.each());
+  }
+  shapes.search = search;
+  return true;
+}
+
+}  // namespace
 
 NewShapes new_shapes(const RuleInput& input) {
-  constexpr double kSlowerWhenNew = 1.5;
   NewShapes shapes;
   if (!input.on_gpu()) return shapes;
   for (const Step& step : std::span(input.rank.steps).first(input.summary.warmup_steps))
     shapes.count = std::max(shapes.count, step.shape);
-  double fresh_steps = 0, fresh_time = 0, known_steps = 0, known_time = 0;
+  ShapeTimes fresh, known;
   input.each_steady_step([&](const Step& step, int64_t) {
     // Shapes are numbered as they appear, so one is new if its number is the highest yet.
-    const bool fresh = step.shape > shapes.count;
+    ShapeTimes& times = step.shape > shapes.count ? fresh : known;
     shapes.count = std::max(shapes.count, step.shape);
-    (fresh ? fresh_steps : known_steps) += 1;
-    (fresh ? fresh_time : known_time) +=
-        static_cast<double>(step.phase_ns[Phase::forward] + step.phase_ns[Phase::backward]);
+    times.steps += 1;
+    times.time += static_cast<double>(step.phase_ns[Phase::forward] + step.phase_ns[Phase::backward]);
   });
-  if (fresh_steps < kManyShapes) return shapes;
+  if (add_cudnn_search(input, fresh, known, shapes) || fresh.steps < kManyShapes) return shapes;
 
   const auto steps = static_cast<double>(input.step.count);
-  if (known_steps >= kManyShapes) {
-    const NewShapes::Times times{fresh_time / fresh_steps, known_time / known_steps};
-    if (times.fresh < kSlowerWhenNew * times.known) return shapes;
-    shapes.slower = times;
-    shapes.lost = recoverable(input, (times.fresh - times.known) * fresh_steps / steps);
+  if (known.steps >= kManyShapes) {
+    if (fresh.each() < kSlowerWhenNew * known.each()) return shapes;
+    shapes.slower = {fresh.each(), known.each()};
+    shapes.lost = recoverable(input, (fresh.each() - known.each()) * fresh.steps / steps);
   } else if (input.on_mps() && input.step.gpu) {
-    shapes.lost = recoverable(input, fresh_time / steps);
+    shapes.lost = recoverable(input, fresh.time / steps);
   }
   return shapes;
 }

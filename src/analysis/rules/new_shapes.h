@@ -18,6 +18,7 @@ struct NewShapes {
   std::optional<Times> slower;  // if new shapes were measured to be
   // In a mean step. Without `slower` it is a guess: too few shapes came again to compare.
   double lost = 0;
+  std::optional<SwitchNote> search;  // cudnn.benchmark, if it is on and is taken to be the cause
 };
 
 NewShapes new_shapes(const RuleInput& input);

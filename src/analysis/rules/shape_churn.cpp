@@ -24,10 +24,33 @@ std::string padding_advice(const RuleInput& input) {
   return advice;
 }
 
+Findings cudnn_search(const RuleInput& input, const NewShapes& shapes) {
+  auto finding = time_finding(input, shapes.lost);
+  if (!finding) return {};
+  finding->location = location_of(shapes.search);
+  if (!finding->location) finding->location = location_of(input.slowest_site(Phase::forward));
+  finding->evidence = fmt::format(
+      "cudnn.benchmark is on, so cuDNN tries out its algorithms for each new shape of input, and there have been {}.",
+      format_count(shapes.count));
+  if (shapes.slower) {
+    finding->evidence += fmt::format(" The model takes {} for a new shape and {} for a known one.",
+                                     format_duration(shapes.slower->fresh), format_duration(shapes.slower->known));
+  } else {
+    finding->expected_speedup.reset();
+    finding->evidence += fmt::format(" No shape has come twice, so the search probably takes much of each {} step.",
+                                     format_duration(input.step.time));
+  }
+  const auto option = input.option(TrainingOption::cudnn_benchmark);
+  finding->advice = fmt::format("Set {}, or pad or crop the inputs to a few fixed sizes.",
+                                option ? option->phrase("False") : "torch.backends.cudnn.benchmark = False");
+  return {*finding};
+}
+
 }  // namespace
 
 Findings shape_churn(const RuleInput& input) {
   const NewShapes shapes = new_shapes(input);
+  if (shapes.search) return cudnn_search(input, shapes);
   if (shapes.count < kManyShapes) return {};
   std::optional<Finding> finding = time_finding(input, shapes.lost);
   std::string slower;

@@ -9,15 +9,26 @@ namespace torchpulse::rules {
 namespace {
 
 std::string read_sentence(const Site& site, double calls_per_step) {
+  if (site.call == "nonzero") {
+    return fmt::format(
+        " This line waits {} for a size or an index that only the GPU knows, as with a boolean mask, nonzero or "
+        "unique.",
+        how_often(calls_per_step));
+  }
   const std::string what = site.call == "synchronize" ? "waits for the GPU"
                            : site.call == "bool"      ? "tests a GPU value"
                                                       : fmt::format("reads a GPU value ({})", site.call);
-  if (calls_per_step < 0.75) return fmt::format(" This line {} every {}.", what, counted(1 / calls_per_step, "step"));
-  return fmt::format(" This line {} {} a step.", what, calls_per_step < 1.5 ? "once" : counted(calls_per_step, "time"));
+  return fmt::format(" This line {} {}.", what, how_often(calls_per_step));
 }
 
 std::string read_advice(const RuleInput& input, const Site* site, double calls_per_step) {
   if (site && site->call == "synchronize") return "Remove the synchronize call, or make it only where you take a time.";
+  if (site && site->call == "nonzero") {
+    return fmt::format(
+        "{}Keep shapes fixed: in place of x[mask], use x * mask, torch.where(mask, x, 0) or masked_fill, and divide "
+        "by mask.sum() for a mean.",
+        calls_per_step >= kReadsOfALoop ? "Replace the loop with operations on the whole batch. " : "");
+  }
   if (calls_per_step >= 4) {
     return "Work on the whole tensor on the GPU (sum, torch.where, masks) in place of one value at a time, and read "
            "the result once.";

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "base/units.h"
 
 namespace torchpulse::rules {
@@ -17,6 +18,13 @@ std::string counted(double count, std::string_view noun) {
   const int64_t whole = std::llround(count);
   return fmt::format("{} {}{}", format_count(whole), noun, whole == 1 ? "" : "s");
 }
+
+std::string how_often(double calls_per_step) {
+  if (calls_per_step < 0.67) return "every " + counted(1 / calls_per_step, "step");
+  return (calls_per_step < 1.5 ? "once" : counted(calls_per_step, "time")) + " a step";
+}
+
+std::string place_of(const Location& location) { return fmt::format("{}:{}", printable(location.file), location.line); }
 
 std::string batch_size_option(const RuleInput& input) {
   if (input.framework == Framework::trainer) return std::string(input.option(TrainingOption::batch_size)->name);

@@ -14,6 +14,12 @@ std::string share_of_step(const RuleInput& input, double time);
 // "1 time", "1,024 times"
 std::string counted(double count, std::string_view noun);
 
+// "once a step", "3 times a step", "every 20 steps"
+std::string how_often(double calls_per_step);
+
+// "train.py:30"
+std::string place_of(const Location& location);
+
 std::string batch_size_option(const RuleInput& input);
 
 // Whole sentences on how to need less memory.

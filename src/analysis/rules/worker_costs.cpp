@@ -78,6 +78,13 @@ WorkerAnswer weigh_workers(const RuleInput& input, const WorkerCosts& costs, con
   return answer;
 }
 
+std::optional<Location> line_of_loader(const RuleInput& input, const LoaderNote& loader, std::string_view part) {
+  for (const LoaderLineNote& line : notes_of<LoaderLineNote>(input.rank)) {
+    if (line.id && line.id == loader.id && line.part == part) return line.location;
+  }
+  return std::nullopt;
+}
+
 bool is_stopping_workers(const StallNote& stall) {
   return contains_any(stall.stack.value_or(""), {"in _shutdown_workers"});
 }

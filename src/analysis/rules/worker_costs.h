@@ -46,6 +46,9 @@ struct WorkerAnswer {
 // Workers pay if they save 1.5 times what they cost. A run that has not finished is taken to be long.
 WorkerAnswer weigh_workers(const RuleInput& input, const WorkerCosts& costs, const WorkerQuestion& question);
 
+// The line of the loader's LoaderLineNote with this `part`.
+std::optional<Location> line_of_loader(const RuleInput& input, const LoaderNote& loader, std::string_view part);
+
 // Whether the training thread waited for a DataLoader's workers to end.
 bool is_stopping_workers(const StallNote& stall);
 

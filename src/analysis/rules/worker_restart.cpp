@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/rules.h"
@@ -18,7 +19,8 @@ std::optional<Finding> restart_finding(const RuleInput& input, const LoaderNote&
   if (!finding) return std::nullopt;
   const WorkerCosts costs(input, loader);
   const bool evaluates = loader.training.is_false() && input.trains();
-  finding->location = loader.location;
+  finding->location = line_of_loader(input, loader, "constructor");
+  if (!finding->location) finding->location = loader.location;
   finding->evidence =
       fmt::format("The DataLoader starts its {} again for every {}, which took {} each time and {} of the run.",
                   counted(static_cast<double>(loader.num_workers.value_or(0)), "worker"),
@@ -42,6 +44,23 @@ std::optional<Finding> restarts_in_training(const RuleInput& input) {
   return restart_finding(input, *input.loader, restarts.time, each);
 }
 
+// A pass waits for its first batch even if the workers persist. Forked ones start so quickly that this wait may be
+// most of `each`, so what the later batches take is deducted. With no later batch, only the forks are sure.
+double restart_of_forked_workers(const RuleInput& input, const LoaderNote& loader, double passes, double each) {
+  double forking = 0;
+  for (const Site& site : input.rank.sites) {
+    const bool is_its =
+        loader.location && site.location.file == loader.location->file && site.location.line == loader.location->line;
+    if (is_its && site.call == "iter" && site.calls > 0 && site.phase == Phase::evaluation)
+      forking = static_cast<double>(site.time_ns) / static_cast<double>(site.calls);
+  }
+  const double rounds =
+      std::ceil(static_cast<double>(loader.length.value_or(0)) / static_cast<double>(loader.num_workers.value_or(1)));
+  if (rounds < 2) return std::min(forking, each);
+  const double pass = input.step.phase[Phase::evaluation] * static_cast<double>(input.rank.step_count()) / passes;
+  return std::max(each - std::max(pass - each, 0.0) / (rounds - 1), std::min(forking, each));
+}
+
 // A loader that is made anew has a note for each pass, so those of one line are taken together.
 Findings restarts_in_evaluation(const RuleInput& input) {
   struct Total {
@@ -59,11 +78,11 @@ Findings restarts_in_evaluation(const RuleInput& input) {
   }
   Findings findings;
   for (const auto& [place, total] : totals) {
-    // The time holds that of making a first batch, which is all that there is to it with forked workers.
     const WorkerCosts costs(input, total.latest);
-    if (total.passes < 2 || !restarts_workers(total.latest) || !costs.kind.imports_script) continue;
+    if (total.passes < 2 || !restarts_workers(total.latest)) continue;
     const double most = costs.longest_cycle(static_cast<double>(total.latest.num_workers.value_or(0)));
-    const double each = std::min(total.time / total.passes, most);
+    double each = std::min(total.time / total.passes, most);
+    if (!costs.kind.imports_script) each = restart_of_forked_workers(input, total.latest, total.passes, each);
     const double lost = std::min(input.per_step(each * (total.passes - 1)), input.step.phase[Phase::evaluation]);
     if (const auto finding = restart_finding(input, total.latest, lost, each)) findings.push_back(*finding);
   }

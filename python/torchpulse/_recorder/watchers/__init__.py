@@ -7,9 +7,14 @@ from collections.abc import Callable
 from types import ModuleType
 
 from torchpulse._recorder.watchers.census import Census
+from torchpulse._recorder.watchers.cpu_use import CpuUse
 from torchpulse._recorder.watchers.cuda_calls import CudaCalls
 from torchpulse._recorder.watchers.cuda_guards import CudaGuards
 from torchpulse._recorder.watchers.fallbacks import Fallbacks
+from torchpulse._recorder.watchers.hidden_costs import HiddenCosts
+from torchpulse._recorder.watchers.implicit_waits import ImplicitWaits
+from torchpulse._recorder.watchers.kept_hooks import KeptHooks
+from torchpulse._recorder.watchers.switches import Switches
 from torchpulse._recorder.watchers.watcher import Watcher
 
 _watchers: list[Watcher] = []
@@ -21,6 +26,7 @@ def attach(torch: ModuleType) -> None:
 
     detach()
     kinds: list[Callable[[ModuleType], Watcher]] = [Census, CudaCalls, CudaGuards, Fallbacks]
+    kinds += [HiddenCosts, Switches, CpuUse, KeptHooks, ImplicitWaits]
     if os.environ.get("TORCHPULSE_OPS") == "1":
         from torchpulse._recorder.watchers.ops import OpsWindow
 
