@@ -35,7 +35,6 @@ constexpr std::array kRankRules = {
     NamedRule{"worker-restart", rules::worker_restart},
     NamedRule{"transfer-bound", rules::transfer_bound},
     NamedRule{"sync-bound", rules::sync_bound},
-    NamedRule{"launch-bound", rules::launch_bound},
     NamedRule{"full-precision", rules::full_precision},
     NamedRule{"checkpoint-stall", rules::checkpoint_stall},
     NamedRule{"recompiles", rules::recompiles},
@@ -51,6 +50,24 @@ constexpr std::array kRankRules = {
     NamedRule{"gpu-shared", rules::gpu_shared, RuleScope::process},
 };
 
+void add_named(std::string_view id, rules::Findings found, rules::Findings& all) {
+  for (Finding& finding : found) {
+    finding.id = id;
+    all.push_back(std::move(finding));
+  }
+}
+
+rules::Findings findings_of_rank(const rules::RuleInput& input, RuleScope scope) {
+  rules::Findings all;
+  for (const NamedRule& rule : kRankRules) {
+    if (scope == RuleScope::any || scope == rule.scope) add_named(rule.id, rule.apply(input), all);
+  }
+  if (scope == RuleScope::process) return all;
+  add_named("slow-line", rules::slow_line(input, all), all);
+  add_named("launch-bound", rules::launch_bound(input, all), all);
+  return all;
+}
+
 bool more_important(const Finding& a, const Finding& b) {
   return std::tie(a.severity, a.weight) > std::tie(b.severity, b.weight);
 }
@@ -58,13 +75,12 @@ bool more_important(const Finding& a, const Finding& b) {
 // Ranks run the same script, so most findings come once from each. Only the worst of them is kept.
 class MergedFindings {
  public:
-  void add(int rank, std::string_view id, rules::Findings findings) {
-    std::map<Place, int> seen;
+  void add(int rank, rules::Findings findings) {
+    std::map<std::pair<std::string, Place>, int> seen;
     for (Finding& finding : findings) {
-      finding.id = id;
       finding.rank = rank;
       const Place place = finding.location ? Place(finding.location->file, finding.location->line) : Place();
-      const auto [entry, fresh] = index_.try_emplace({id, place, seen[place]++}, groups_.size());
+      const auto [entry, fresh] = index_.try_emplace({finding.id, place, seen[{finding.id, place}]++}, groups_.size());
       if (fresh) groups_.emplace_back();
       Group& group = groups_[entry->second];
       if (++group.ranks == 1 || more_important(finding, group.worst)) group.worst = std::move(finding);
@@ -91,7 +107,7 @@ class MergedFindings {
     Finding worst;
     size_t ranks = 0;
   };
-  std::map<std::tuple<std::string_view, Place, int>, size_t> index_;
+  std::map<std::tuple<std::string, Place, int>, size_t> index_;
   std::vector<Group> groups_;
 };
 
@@ -105,16 +121,9 @@ std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summar
   if (ranks.empty()) ranks.emplace_back(run, run.main(), no_summary);
 
   MergedFindings merged;
-  for (const rules::RuleInput& input : ranks) {
-    for (const NamedRule& rule : kRankRules) {
-      if (scope == RuleScope::any || scope == rule.scope) merged.add(input.rank.rank, rule.id, rule.apply(input));
-    }
-  }
+  for (const rules::RuleInput& input : ranks) merged.add(input.rank.rank, findings_of_rank(input, scope));
   std::vector<Finding> findings = merged.take(run);
-  for (Finding& finding : scope == RuleScope::process ? rules::Findings() : rules::straggler(ranks)) {
-    finding.id = "straggler";
-    findings.push_back(std::move(finding));
-  }
+  if (scope != RuleScope::process) add_named("straggler", rules::straggler(ranks), findings);
   sort_by_importance(findings);
   return findings;
 }

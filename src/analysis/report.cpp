@@ -1,34 +1,14 @@
 #include "analysis/report.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
 #include "analysis/diagnose.h"
 #include "analysis/diagnose_segments.h"
+#include "analysis/verdict.h"
 
 namespace torchpulse {
 namespace {
-
-std::string verdict_of(const Run& run, const Report& report) {
-  constexpr int64_t kStepsToJudge = 5;
-  const auto problems = std::count_if(report.findings.begin(), report.findings.end(),
-                                      [](const Finding& finding) { return finding.severity != Severity::info; });
-  const bool running = run.info.status == Status::running;
-  if (problems == 1) return fmt::format("1 problem found: {}.", report.findings.front().id);
-  if (problems > 1) return fmt::format("{} problems found; start with {}.", problems, report.findings.front().id);
-  if (report.summary.step_count == 0) {
-    if (running) return "No training step yet.";
-    if (run.ranks.empty()) return "No training steps were found: nothing imported torch.";
-    if (run.info.status != Status::finished) return "No training steps were found: the script ended before its first.";
-    return "No training steps were found. If it does train, call torchpulse.step() once in each iteration.";
-  }
-  if (run.info.status == Status::failed) return "The script failed; its steps until then show no problem.";
-  if (run.info.status == Status::killed) return "The run was cut short; its steps until then show no problem.";
-  if (report.summary.step_count < kStepsToJudge) return "Too few steps to judge.";
-  return running ? "Healthy so far: no problem found." : "Healthy: no problem found.";
-}
 
 std::vector<Summary> summarize_ranks(const Run& run) {
   std::vector<Summary> summaries;
@@ -96,7 +76,7 @@ Report analyze(const Run& run) {
   }
   for (size_t i = 0; i < run.ranks.size(); ++i) add_whole_run(run.ranks[i], report.ranks[i]);
   if (!report.ranks.empty()) report.summary = report.ranks.front();
-  report.verdict = verdict_of(run, report);
+  add_verdict(run, report);
   return report;
 }
 

@@ -67,6 +67,24 @@ Json findings_json(const std::vector<Finding>& findings) {
   return list;
 }
 
+Json account_json(const Account& account, const Summary& summary) {
+  if (account.entries.empty()) return {};
+  Json entries = Json::array();
+  for (const AccountEntry& entry : account.entries) {
+    entries.push_back({{"kind", kAccountKindNames[static_cast<size_t>(entry.kind)]},
+                       {"name", entry.name},
+                       {"share", entry.share},
+                       {"time_ms", entry.share * summary.mean_ms.value_or(0)},
+                       {"location", location_json(entry.location)},
+                       {"expected_speedup", entry.expected_speedup}});
+  }
+  return {{"necessary_share", account.share(AccountEntry::Kind::necessary)},
+          {"lost_share", account.share(AccountEntry::Kind::lost)},
+          {"unexplained_share", account.share(AccountEntry::Kind::unexplained)},
+          {"entries", entries},
+          {"limits", account.limits}};
+}
+
 Json lines_json(const Rank& rank) {
   Json list = Json::array();
   for (const CostlyLine& line : costly_lines(rank)) {
@@ -160,6 +178,8 @@ Json report_json(const Run& whole, const Report& report) {
           {"signal", run.info.signal},
           {"dropped_events", dropped},
           {"verdict", report.verdict},
+          {"healthy", report.healthy},
+          {"account", account_json(report.account, summary)},
           {"device", {{"type", main.device.type}, {"name", device_name(run)}}},
           {"steps", steps_json(main.source, summary)},
           {"phases", phases_json(summary)},

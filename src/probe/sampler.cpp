@@ -5,16 +5,27 @@
 
 #include <condition_variable>
 #include <csignal>
+#include <ctime>
 #include <memory>
 #include <mutex>
 
+#include "probe/prompt_handover.h"
+#include "probe/stack_reading.h"
 #include "probe/state.h"
+#include "probe/thread_watch.h"
 
 namespace torchpulse::probe {
 namespace {
 
+using Activity = wire::Sample::Activity;
+
+constexpr int64_t kHandoverLead = 8 * kMillisecond;  // longer than Python's usual interval
+
 struct StackSampler {
-  int64_t stall_ns = 0, first_step_ns = 0;
+  int64_t stall_ns = 0;
+  uint64_t random = 0;
+  int prompt_samples = 0;  // that are yet to be taken with it
+  int queued_samples = 0;
   pthread_t thread{};
   std::string listing;  // where Linux lists the thread
   std::mutex lock;
@@ -23,31 +34,86 @@ struct StackSampler {
 };
 
 StackSampler* running_sampler = nullptr;
+PromptHandover handover;  // a forked child has no sampler, but must still end it
 
-// Irregular, so that it cannot lock onto the loop's own period; sparser once a run is long enough for that to do.
+// A hundredth of the loop's age, so that a short run has enough samples and a long one pays next to nothing.
+int64_t mean_pause() {
+  return std::clamp((now_ns() - state.loop_began_ns) / 100, 4 * kMillisecond, 200 * kMillisecond);
+}
+
+// Irregular, so that it cannot lock onto the loop's own period.
+int64_t irregular(StackSampler& sampler, int64_t mean) {
+  sampler.random = sampler.random * 6364136223846793005 + 1442695040888963407;
+  return mean / 2 + static_cast<int64_t>(sampler.random >> 33) % mean;
+}
+
 // False if the thread must end.
-bool pause_irregularly(StackSampler& sampler, uint64_t& random) {
-  random = random * 6364136223846793005 + 1442695040888963407;
-  const int64_t mean = now_ns() - sampler.first_step_ns < 10 * kSecond ? 50 * kMillisecond : 250 * kMillisecond;
-  const std::chrono::nanoseconds pause(mean / 2 + static_cast<int64_t>(random >> 33) % mean);
+bool pause_until(StackSampler& sampler, int64_t time_ns) {
+  const std::chrono::nanoseconds pause(time_ns - now_ns());
   std::unique_lock guard(sampler.lock);
   return !sampler.wake.wait_for(guard, pause, [&sampler] { return sampler.stopping; });
 }
 
-// A collection here would free the script's tensors on the wrong thread.
-void look_at_training_thread(int64_t stalled_ns) {
-  if (state.mode != Mode::on || !state.now.thread) return;
-  const bool collecting = PyGC_Disable();
-  {
-    PyFrameObject* frame = PyThreadState_GetFrame(state.now.thread);
-    const Ref owner(reinterpret_cast<PyObject*>(frame));
-    if (frame && stalled_ns > 0) {
-      emit_text(wire::Stall{site_of(frame), stalled_ns}.pack(), stack_of(frame));
-    } else if (frame && state.now.depth == 0 && !state.now.in_wait && state.muted == 0) {
-      emit({.type = Type::sample, .site = site_of(frame)});
-    }
+int64_t own_cpu_ns() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+// Holds the GIL. Whether it had to wait for that tells what the training thread was doing: PyTorch's operators let go
+// of the GIL, and so does whatever blocks.
+class Visit {
+ public:
+  Visit() {
+    constexpr int64_t kShortestWait = 8 * kMicrosecond;
+    const bool sleeps = thread_sleeps(state.thread_number);
+    const int64_t cpu_ns = own_cpu_ns(), asked_ns = now_ns();
+    gil_ = PyGILState_Ensure();
+    waited_ns = now_ns() - asked_ns;
+    const bool was_held = waited_ns - (own_cpu_ns() - cpu_ns) >= kShortestWait;
+    if (sleeps) activity = was_held ? Activity::queued : Activity::blocked;
+    if (!sleeps) activity = was_held ? Activity::python : Activity::native;
+    // A collection here would free the script's tensors on the wrong thread.
+    collecting_ = PyGC_Disable();
   }
-  if (collecting) PyGC_Enable();
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit() {
+    if (collecting_) PyGC_Enable();
+    PyGILState_Release(gil_);
+  }
+
+  Activity activity{};
+  int64_t waited_ns = 0;
+
+ private:
+  PyGILState_STATE gil_{};
+  bool collecting_ = false;
+};
+
+// A call that keeps the GIL for long gets one sample, at its end, which stands for all that were missed.
+void look_at_training_thread(const Visit& visit, int64_t pause_ns, int64_t stalled_ns) {
+  if (state.mode != Mode::on || !state.now.thread) return;
+  PyFrameObject* frame = PyThreadState_GetFrame(state.now.thread);
+  const Ref owner(reinterpret_cast<PyObject*>(frame));
+  if (!frame) return;
+  if (stalled_ns > 0) emit_text(wire::Stall{site_of(frame), stalled_ns}.pack(), stack_of(frame));
+  if (state.now.in_wait || state.muted > 0) return;
+  wire::Sample sample = read_stack(frame);
+  sample.activity = visit.activity;
+  sample.weight_ns = pause_ns + visit.waited_ns;
+  emit(sample.pack());
+}
+
+// Only a script with long stretches of Python needs it. Threads of its own that compete for the GIL would feel it.
+bool wants_prompt_handover(StackSampler& sampler, const Visit& visit) {
+  constexpr int64_t kLongStretch = 400 * kMicrosecond;
+  constexpr int kSamplesAfterStretch = 64, kMostQueued = 3;
+  const bool was_stretch = visit.waited_ns > kLongStretch;
+  sampler.queued_samples += was_stretch && visit.activity == Activity::queued;
+  sampler.prompt_samples = std::max(sampler.prompt_samples - 1, 0);
+  if (was_stretch && visit.activity == Activity::python) sampler.prompt_samples = kSamplesAfterStretch;
+  return sampler.prompt_samples > 0 && sampler.queued_samples < kMostQueued;
 }
 
 std::string own_listing() {
@@ -60,19 +126,36 @@ void* run_sampler(void* argument) {
   StackSampler& sampler = *static_cast<StackSampler*>(argument);
   sampler.listing = own_listing();
   int64_t reported_event_ns = 0, resumed_ns = 0;
-  auto random = static_cast<uint64_t>(now_ns());
-  for (int64_t paused_ns = now_ns(); pause_irregularly(sampler, random); paused_ns = now_ns()) {
+  sampler.random = static_cast<uint64_t>(now_ns());
+  int64_t mean_ns = mean_pause(), due_ns = now_ns() + irregular(sampler, mean_ns);
+  bool prepares = false;
+  while (true) {
+    const int64_t wake_ns = prepares ? due_ns - kHandoverLead : due_ns;
+    if (!pause_until(sampler, wake_ns)) break;
     // If this thread overslept, the whole process was stopped, and that is no stall.
-    if (now_ns() - paused_ns > kSecond) resumed_ns = now_ns();
+    if (now_ns() - wake_ns > kSecond) resumed_ns = now_ns();
     const int64_t last_event = state.last_event_ns;
     const int64_t silence = now_ns() - std::max(last_event, resumed_ns);
     const int64_t patience = std::max(sampler.stall_ns, kStepsToStall * state.typical_step_ns);
     const bool stalled = silence > patience && last_event != reported_event_ns;
-    if (!stalled && !state.between_spans) continue;
-    const PyGILState_STATE gil = PyGILState_Ensure();
-    look_at_training_thread(stalled ? silence : 0);
-    PyGILState_Release(gil);
+    const Visit visit;
+    const bool was_early = std::exchange(prepares, false);
+    const bool is_prompt = wants_prompt_handover(sampler, visit);
+    if (was_early && now_ns() < due_ns) {
+      handover.begin();
+      continue;
+    }
+    look_at_training_thread(visit, was_early ? mean_ns - kHandoverLead : mean_ns, stalled ? silence : 0);
     if (stalled) reported_event_ns = last_event;
+    mean_ns = mean_pause();
+    const int64_t pause_ns = irregular(sampler, mean_ns);
+    due_ns = now_ns() + pause_ns;
+    prepares = is_prompt && pause_ns > kHandoverLead;
+    if (is_prompt && !prepares) {
+      handover.begin();
+    } else {
+      handover.end();
+    }
   }
   return nullptr;
 }
@@ -90,7 +173,6 @@ void start_sampler() {
   if (running_sampler || state.mode != Mode::on || state.now.stall_ns == 0) return;
   auto sampler = std::make_unique<StackSampler>();
   sampler->stall_ns = state.now.stall_ns;
-  sampler->first_step_ns = state.now.first_step_ns;
   // A script that blocks a signal, to wait for it, must not be killed by it through a thread that it does not know.
   sigset_t blocked, before;
   sigfillset(&blocked);
@@ -102,7 +184,10 @@ void start_sampler() {
 
 bool stop_sampler() {
   const std::unique_ptr<StackSampler> sampler(std::exchange(running_sampler, nullptr));
-  if (!sampler) return false;
+  if (!sampler) {
+    handover.end();
+    return false;
+  }
   {
     const std::lock_guard guard(sampler->lock);
     sampler->stopping = true;
@@ -112,6 +197,7 @@ bool stop_sampler() {
   pthread_join(sampler->thread, nullptr);
   await_unlisting(sampler->listing);
   PyEval_RestoreThread(self);
+  handover.end();
   return true;
 }
 

@@ -1,5 +1,5 @@
-// A thread that looks at the training thread's stack a few times a second, to find the lines behind the time that no
-// hook explains and the place of a stall. It runs no Python code and touches no tensor. It is the system's own thread,
+// A thread that looks at the training thread's stack now and then, to find the lines that the host's time goes to
+// and the place of a stall. It runs no Python code and touches no tensor. It is the system's own thread,
 // since a script can replace Python's, as gevent does. Each function needs the GIL.
 #pragma once
 

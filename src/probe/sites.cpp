@@ -43,6 +43,8 @@ uint32_t define_line(const Ref& frame, const Ref& code) {
   return defined ? lines[key] = number : 0;
 }
 
+}  // namespace
+
 // Keyed by instruction, since finding a line number takes time in proportion to the function's length.
 uint32_t site_at(const Ref& frame) {
   const Ref code = code_of(frame);
@@ -50,11 +52,10 @@ uint32_t site_at(const Ref& frame) {
   auto& sites = state.now.sites;
   if (const auto known = sites.find(key); known != sites.end()) return known->second;
   const uint32_t site = define_line(frame, code);
-  if (site != 0 && sites.size() < kMaxCodes) sites[key] = site;
+  // kind_of_code() keeps the code alive, so that no other takes its address.
+  if (site != 0 && sites.size() < kMaxCodes && kind_of_code(code) != FileKind::runtime) sites[key] = site;
   return site;
 }
-
-}  // namespace
 
 void set_runtime_folders(std::vector<std::string> folders) { runtime_folders = std::move(folders); }
 

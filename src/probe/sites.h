@@ -14,6 +14,9 @@ enum class FileKind : uint8_t { runtime, library, user };
 void set_runtime_folders(std::vector<std::string> folders);
 FileKind kind_of_file(const std::string& file);
 
+// The line that a frame is at; 0 when there are too many.
+uint32_t site_at(const Ref& frame);
+
 // The innermost line of the user's own code at or above `frame`; failing that, of a library. 0 if there is none.
 uint32_t site_of(PyFrameObject* frame);
 inline uint32_t current_site() { return site_of(PyEval_GetFrame()); }

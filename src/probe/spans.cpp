@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "probe/observer.h"
+#include "probe/stack_reading.h"
 
 namespace torchpulse::probe {
 namespace {
@@ -35,12 +36,13 @@ bool tick(int64_t time_ns) {
   if (now.source > now.counted_source) {
     now.counted_source = now.source;
     now.steps = 0;
-    now.first_step_ns = time_ns;
+    state.loop_began_ns = now.first_step_ns = time_ns;
     now.next_tick_ns = 0;
   }
   const int64_t step = now.steps++;
   if (step == 1) start_sampler();
   if (time_ns < now.next_tick_ns && step != 1) return true;
+  note_loop_functions(PyEval_GetFrame(), step == 0);
   if (step > 0) state.typical_step_ns = (time_ns - now.first_step_ns) / step;
   const Ref number(PyLong_FromLongLong(step));
   const Ref pause = call_back(state.callbacks.tick.get(), number.get());

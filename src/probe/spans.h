@@ -36,7 +36,6 @@ inline uint8_t enter_span(Event event) {
   if (now.step_depth >= now.depth) now.step_depth.reset();
   if (emit_to_segmenter(event)) now.step_depth = now.depth;
   now.spans[now.depth] = event.call;
-  state.between_spans.store(false, std::memory_order_relaxed);
   return now.depth++;
 }
 
@@ -49,7 +48,6 @@ inline void leave_span(uint8_t depth, bool failed = false, uint32_t batch_size =
   emit_to_segmenter(event);
   now.depth = depth;
   state.last_event_ns.store(event.time_ns, std::memory_order_relaxed);
-  state.between_spans.store(depth == 0, std::memory_order_relaxed);
   if (now.sampler_paused) start_sampler();
 }
 

@@ -5,6 +5,7 @@
 #include "probe/notes.h"
 #include "probe/sampler.h"
 #include "probe/spans.h"
+#include "probe/thread_watch.h"
 
 namespace torchpulse::probe {
 namespace {
@@ -32,6 +33,7 @@ void adopt_thread() {
     if (!capsule || PyDict_SetItem(storage, TORCHPULSE_NAME("torchpulse"), capsule.get()) != 0) return PyErr_Clear();
   }
   state.now.thread = thread;
+  state.thread_number = own_thread_number();
   state.now.depth = 0;
   state.now.in_wait = false;
   state.now.nested_steps = 0;

@@ -109,6 +109,7 @@ struct Recording {
   std::unordered_map<PyObject*, FileKind> file_kinds;  // by code object, to which it holds a reference
   std::unordered_map<Instruction, uint32_t, InstructionHash> sites;
   std::unordered_map<std::string, uint32_t> lines, names;
+  size_t sample_details = 0;  // that have asked for a name
   std::unordered_map<uint64_t, uint32_t> shapes;
   Backlog backlog;
 };
@@ -122,7 +123,8 @@ struct State {
   // For the sampler, which reads them without the GIL.
   std::atomic<int64_t> last_event_ns{0};
   std::atomic<int64_t> typical_step_ns{0};
-  std::atomic<bool> between_spans{true};
+  std::atomic<int64_t> loop_began_ns{0};
+  std::atomic<uint64_t> thread_number{0};  // the system's, of the training thread
 };
 
 // Never destroyed: a hook can run while the process exits.

@@ -33,11 +33,29 @@ std::vector<std::string> shareable_lines(const std::vector<std::string>& lines, 
   return shareable;
 }
 
+// The innermost `for` whose body holds the line, within its function; 0 if there is none.
+int loop_around(const std::vector<std::string>& lines, int line) {
+  constexpr int kMostLinesBack = 200;
+  size_t outer_than = std::string::npos;
+  for (int at = line; at >= std::max(1, line - kMostLinesBack); --at) {
+    const std::string& text = lines[at - 1];
+    const size_t indent = text.find_first_not_of(" \t\r");
+    if (indent >= outer_than || text[indent] == '#' || text[indent] == ')') continue;
+    outer_than = indent;
+    const std::string_view statement = std::string_view(text).substr(indent);
+    if (statement.starts_with("for ")) return at;
+    if (statement.starts_with("def ") || statement.starts_with("class ")) break;
+  }
+  return 0;
+}
+
 Location with_context(Location place, const std::vector<std::string>& lines) {
   const auto count = static_cast<int>(lines.size());
   if (place.line < 1 || place.line > count) return place;
   place.context_line = std::max(1, place.line - kLinesAround);
   place.context = shareable_lines(lines, place.context_line, std::min(count, place.line + kLinesAround));
+  place.loop_line = loop_around(lines, place.line);
+  if (place.loop_line > 0) place.loop = shareable_lines(lines, place.loop_line, place.loop_line).front();
   return place;
 }
 

@@ -34,6 +34,7 @@ void SegmentTally::add(const steps::StepPart& step) {
     start_ns_ = step.step.start_ns;
   } else {
     sites_.add(step);
+    stacks_.add(step);
   }
   ++steps_;
   count_modules(step, uses_);

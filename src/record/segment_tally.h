@@ -4,6 +4,7 @@
 
 #include "record/definitions.h"
 #include "steps/site_totals.h"
+#include "steps/stack_totals.h"
 
 namespace torchpulse {
 
@@ -16,6 +17,7 @@ class SegmentTally {
   void add(const steps::StepPart& step);
   int64_t steps() const { return steps_; }
   steps::SiteTotals& sites() { return sites_; }
+  steps::StackTotals& stacks() { return stacks_; }
 
   // As it would be with `further` steps. There must be one in all.
   Segment describe(const std::vector<steps::StepPart>& further, const std::unordered_set<int64_t>& loaders,
@@ -32,6 +34,7 @@ class SegmentTally {
   int64_t first_step_ = 0, start_ns_ = 0, steps_ = 0;
   std::vector<ModuleUse> uses_;
   steps::SiteTotals sites_;
+  steps::StackTotals stacks_;
 };
 
 }  // namespace torchpulse

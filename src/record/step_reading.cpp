@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace torchpulse {
 namespace {
 
@@ -127,6 +129,18 @@ void StepReading::store_segment(const std::vector<steps::StepPart>& further, boo
     site.segment = state_.segment_index;
     writer_.put_site(process_, key, site);
   });
+  state_.segment.stacks().write_changes(
+      [this](int64_t key, Stack stack, uint32_t line, uint32_t caller, uint32_t detail) {
+        if (definitions_.sites.contains(line)) stack.location = definitions_.sites.at(line);
+        if (definitions_.sites.contains(caller)) stack.caller = definitions_.sites.at(caller);
+        std::vector<std::string> texts = split(definitions_.name(detail), '\n');
+        texts.resize(3);
+        stack.callee = texts[0];
+        stack.role = texts[1];
+        stack.part = texts[2];
+        stack.segment = state_.segment_index;
+        writer_.put_stack(process_, key, stack);
+      });
 }
 
 void StepReading::write(bool with_sites) {
@@ -147,6 +161,7 @@ void StepReading::write(bool with_sites) {
 void StepReading::restore(const State& state) {
   state_ = state;
   state_.segment.sites().touch();
+  state_.segment.stacks().touch();
   provisional_steps_ = 0;
   changed_ = true;
 }

@@ -22,11 +22,13 @@ class SiteTotals {
       total.changed = true;
     }
     other_ns_ += step.step.phase_ns[Phase::other];
-    for (const uint32_t site : step.sampled_sites) {
-      ++samples_;
-      const SiteKey key{site, kSampled, Phase::other};
-      if (site == 0 || (totals_.size() >= kMaxSites && !totals_.contains(key))) continue;
+    for (const auto& [sample, phase] : step.samples) {
+      if (phase != Phase::other) continue;
+      sampled_ns_ += static_cast<double>(sample.weight_ns);
+      const SiteKey key{sample.site, kSampled, Phase::other};
+      if (sample.site == 0 || (totals_.size() >= kMaxSites && !totals_.contains(key))) continue;
       ++totals_[key].cost.calls;
+      totals_[key].sampled_ns += static_cast<double>(sample.weight_ns);
     }
   }
 
@@ -43,8 +45,8 @@ class SiteTotals {
       if (!std::exchange(total.changed, false) && !sampled) continue;
       const SiteCost& cost = total.cost;
       // The samples share out the time that no hook explains.
-      const auto estimate = static_cast<int64_t>(static_cast<double>(other_ns_) * static_cast<double>(cost.calls) /
-                                                 static_cast<double>(std::max<int64_t>(samples_, 1)));
+      const auto estimate =
+          static_cast<int64_t>(static_cast<double>(other_ns_) * total.sampled_ns / std::max(sampled_ns_, 1.0));
       const int64_t number = int64_t{key.site} << 16 | static_cast<int>(key.call) << 8 | static_cast<int>(key.phase);
       write(number,
             Site{.phase = key.phase,
@@ -64,11 +66,13 @@ class SiteTotals {
   struct Total {
     SiteCost cost;
     int64_t steps = 0;
+    double sampled_ns = 0;
     bool changed = false;
   };
 
   std::map<SiteKey, Total> totals_;
-  int64_t other_ns_ = 0, samples_ = 0;
+  int64_t other_ns_ = 0;
+  double sampled_ns_ = 0;
 };
 
 }  // namespace torchpulse::steps

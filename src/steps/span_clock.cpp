@@ -46,7 +46,7 @@ Phase SpanClock::phase_for(Phase plain, bool evaluating) const {
 int64_t SpanClock::advance(int64_t time_ns, bool evaluating, StepPart& part) {
   const int64_t elapsed = skip_to(time_ns);
   if (elapsed == 0) return 0;
-  const Phase phase = phase_for(spans_.empty() ? Phase::other : spans_.back().phase, evaluating);
+  const Phase phase = phase_for(plain_phase(), evaluating);
   part.step.phase_ns[phase] += elapsed;
   if (!spans_.empty()) {
     Span& span = spans_.back();

@@ -24,6 +24,7 @@ class SpanClock {
   int64_t now() const { return now_; }
   bool between_spans() const { return spans_.empty(); }
   bool inside_update() const { return !spans_.empty() && spans_.front().enter.call == wire::Call::step; }
+  Phase plain_phase() const { return spans_.empty() ? Phase::other : spans_.back().phase; }
   std::optional<Phase> declared_phase() const;
   // What time that is plainly `plain` counts as.
   Phase phase_for(Phase plain, bool evaluating) const;

@@ -56,7 +56,7 @@ void StepBuilder::feed(const wire::Event& event) {
     case wire::Type::gpu_stall:
       return queue_.note_stall(wire::GpuStall::from(event));
     case wire::Type::sample:
-      return add_sample(event.site);
+      return add_sample(wire::Sample::from(event));
     default:
       return;
   }
@@ -213,9 +213,8 @@ void StepBuilder::leave_named(uint32_t name) {
   note_call(RegularCalls::Kind::named_phase, name, span->phase.value_or(Phase::other));
 }
 
-void StepBuilder::add_sample(uint32_t site) {
-  const bool is_unexplained = clock_.between_spans() && phase_for(Phase::other) == Phase::other;
-  if (is_unexplained && open().sampled_sites.size() < StepPart::kMaxListed) open().sampled_sites.push_back(site);
+void StepBuilder::add_sample(const wire::Sample& sample) {
+  if (open().samples.size() < StepPart::kMaxListed) open().samples.push_back({sample, phase_for(clock_.plain_phase())});
 }
 
 // Work that belongs to a step. After a mark it opens the next part, from the fetch of its batch if there was one.

@@ -51,7 +51,7 @@ class StepBuilder {
   void wait(const wire::Wait& wait, int64_t end_ns, bool is_mark);
   void explicit_step(const wire::ExplicitStep& step);
   void leave_named(uint32_t name);
-  void add_sample(uint32_t site);
+  void add_sample(const wire::Sample& sample);
 
   void begin_step_work();
   void end_fetch(bool as_evaluation);

@@ -51,7 +51,7 @@ void StepPart::absorb(const StepPart& next) {
     sum.bytes += added.bytes;
   }
   named_ns.insert(named_ns.end(), next.named_ns.begin(), next.named_ns.end());
-  sampled_sites.insert(sampled_sites.end(), next.sampled_sites.begin(), next.sampled_sites.end());
+  samples.insert(samples.end(), next.samples.begin(), next.samples.end());
   for (const uint32_t module : next.modules) add_module(module);
   if (!next.loss.empty()) loss = next.loss;
 }
@@ -66,14 +66,16 @@ void StepPart::relabel_as_evaluation() {
       cost.key.phase = Phase::evaluation;
     cost.idle_ns = 0;
   }
-  sampled_sites.clear();
+  for (PhaseSample& sample : samples) {
+    if (sample.phase != Phase::checkpoint && sample.phase != Phase::communication) sample.phase = Phase::evaluation;
+  }
   modules.clear();
 }
 
 StepPart StepPart::as_last() const {
   StepPart last = *this;
   last.step = settled;
-  last.sampled_sites.clear();
+  last.samples.clear();
   // What is cut off the step is cut off its lines.
   ByPhase<int64_t> left = settled.phase_ns;
   for (SiteCost& cost : last.costs) {
@@ -87,7 +89,7 @@ void StepPart::reset(int64_t start_ns) {
   step = {.start_ns = start_ns};
   costs.clear();
   named_ns.clear();
-  sampled_sites.clear();
+  samples.clear();
   modules.clear();
   loss.value.reset();
   loss.parts.clear();

@@ -19,6 +19,11 @@ struct SiteCost {
   int64_t calls = 0, time_ns = 0, idle_ns = 0, bytes = 0;
 };
 
+struct PhaseSample {
+  wire::Sample sample;
+  Phase phase{};
+};
+
 // A value that is known, or the numbers under which the probe reports its parts.
 struct PendingLoss {
   std::optional<double> value;
@@ -39,7 +44,7 @@ struct StepPart {
   Step step;  // without its loss
   std::vector<SiteCost> costs;
   std::vector<std::pair<uint32_t, int64_t>> named_ns;
-  std::vector<uint32_t> sampled_sites;
+  std::vector<PhaseSample> samples;
   std::vector<uint32_t> modules;  // the models that it called outside an evaluation
   PendingLoss loss;
   bool has_mark = false;

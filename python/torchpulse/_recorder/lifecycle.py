@@ -195,6 +195,8 @@ def _mind_the_sampler() -> None:
     # From 3.12 Python warns of a fork beside another thread. The next hook starts the sampler again.
     if sys.version_info >= (3, 12):
         os.register_at_fork(before=_probe.pause_sampler)
+    # The sampler may have shortened Python's switch interval for a moment, which a child must not keep.
+    os.register_at_fork(after_in_child=_probe.pause_sampler)
 
 
 def install_hooks(torch: Any) -> None:

@@ -67,7 +67,7 @@ Findings saves_by_hand(const RuleInput& input, const OwnWork& own) {
     finding->evidence = fmt::format("Training stands still for saves about {}.", share_of_step(input, lost));
   } else {
     finding->evidence = fmt::format("The script's own code here takes about {}.{}", share_of_step(input, lost),
-                                    guess_sentence(own, "saves the model's state"));
+                                    guess_sentence("saves the model's state"));
   }
   finding->advice = fmt::format("Save {} times less often, or write a CPU copy of the state from another thread.",
                                 format_count(round_interval(lost / (kAcceptableSavingShare * useful))));
@@ -99,8 +99,7 @@ Findings hooked_saves(const RuleInput& input) {
 
 Findings checkpoint_stall(const RuleInput& input) {
   if (Findings findings = saves_by_hand(input, own_saves(input)); !findings.empty()) return findings;
-  if (Findings findings = hooked_saves(input); !findings.empty()) return findings;
-  return saves_by_hand(input, own_saves(input, Clue::word));
+  return hooked_saves(input);
 }
 
 }  // namespace torchpulse::rules

@@ -8,6 +8,7 @@
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/span_notes.h"
+#include "analysis/rules/slow_code.h"
 #include "analysis/rules/wording.h"
 #include "analysis/rules/worker_costs.h"
 #include "base/clock.h"
@@ -181,7 +182,7 @@ std::string waiting_sentences(const RuleInput& input, double lost, const OwnWork
   if (by_hand->clue == Clue::call)
     return fmt::format("{} waits for data {}. The script makes each batch on the training thread.", waiter, share);
   return fmt::format("{} waits {} while the script's own code runs here.{}", waiter, share,
-                     guess_sentence(*by_hand, "makes batches"));
+                     guess_sentence("makes batches"));
 }
 
 Findings waits_in_training(const RuleInput& input, const OwnWork& own) {
@@ -212,6 +213,7 @@ Findings waits_in_training(const RuleInput& input, const OwnWork& own) {
         "The cost is in fetching samples one at a time, which workers would not cure. If the data fits in "
         "memory, keep it in one tensor and index whole batches: data[indices].";
   }
+  if (!by_hand) name_dataset_line(input, *finding);
   return {*finding};
 }
 
@@ -252,11 +254,6 @@ std::optional<Finding> waits_in_evaluation(const RuleInput& input) {
 
 Findings input_bound(const RuleInput& input) {
   Findings findings = waits_in_training(input, own_batches(input));
-  // A weak guess stands alone: it adds nothing to a wait that was measured.
-  if (findings.empty()) {
-    const OwnWork guess = own_batches(input, Clue::word);
-    if (guess.time > input.step.phase[Phase::data]) findings = waits_in_training(input, guess);
-  }
   if (const auto finding = waits_in_evaluation(input)) findings.push_back(*finding);
   return findings;
 }

@@ -3,29 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <vector>
 
+#include "analysis/rules/source_clues.h"
 #include "base/words.h"
 
 namespace torchpulse::rules {
 namespace {
 
-// Whether the line's code has one of `calls` at the start of a name: `read_` is in pd.read_csv, but not in spread_out.
-bool line_calls(const Location& location, std::initializer_list<std::string_view> calls) {
-  const std::string_view code = location.source().substr(0, location.source().find('#'));
-  for (const std::string_view call : calls) {
-    for (size_t at = code.find(call); at != code.npos; at = code.find(call, at + 1)) {
-      const bool inside_name =
-          at > 0 && (std::isalnum(static_cast<unsigned char>(code[at - 1])) || code[at - 1] == '_');
-      if (!inside_name || call.starts_with('.')) return true;
-    }
-  }
-  return false;
-}
-
 Clue saving_clue(const Location& location) {
-  if (line_calls(location,
+  if (line_calls(location.source(),
                  {"np.save", "numpy.save", "pickle.dump(", "joblib.dump(", "dill.dump(", "jit.save(", "onnx.export("}))
     return Clue::call;
   const std::vector<std::string> words = name_words(location.function);
@@ -34,7 +21,7 @@ Clue saving_clue(const Location& location) {
     return Clue::none;
   const bool saves = has_word("save write dump", words.front());
   const bool state = has_word("save model checkpoint ckpt state weights snapshot", words.back());
-  return saves && state ? Clue::idiom : Clue::word;
+  return saves && state ? Clue::idiom : Clue::none;
 }
 
 bool is_loading_idiom(const std::vector<std::string>& words) {
@@ -49,21 +36,20 @@ bool is_loading_idiom(const std::vector<std::string>& words) {
 
 Clue loading_clue(const Location& location) {
   if (saving_clue(location) != Clue::none) return Clue::none;
-  if (line_calls(location, {"np.load", "numpy.load", "torch.load(", "torchaudio.load(", "librosa.load(", "pickle.load(",
-                            "Image.open(", "imread(", "read_csv(", "read_parquet(", "read_table(", "read_image(",
-                            ".read_bytes(", ".read_text(", ".read(", "tokenizer("}))
+  if (line_calls(location.source(),
+                 {"np.load", "numpy.load", "torch.load(", "torchaudio.load(", "librosa.load(", "pickle.load(",
+                  "Image.open(", "imread(", "read_csv(", "read_parquet(", "read_table(", "read_image(", ".read_bytes(",
+                  ".read_text(", ".read(", "tokenizer("}))
     return Clue::call;
   if (has_word("__getitem__ __getitems__ __next__ __iter__", location.function)) return Clue::idiom;
   const std::vector<std::string> words = name_words(location.function);
   const bool computes = words.empty() || has_word("train fit run", words.front()) ||
                         any_word_in(words, "loss step eval evaluate norm grad gradient sgd forward predict update");
   if (!computes && is_loading_idiom(words)) return Clue::idiom;
-  if (line_calls(location, {"get_batch(", "next_batch("})) return Clue::idiom;
-  const bool suggestive = any_word_in(words, "batch batches minibatch load loader data dataset fetch read");
-  return !computes && suggestive ? Clue::word : Clue::none;
+  return line_calls(location.source(), {"get_batch(", "next_batch("}) ? Clue::idiom : Clue::none;
 }
 
-OwnWork own_work(const RuleInput& input, Clue (*clue_of)(const Location&), Clue weakest) {
+OwnWork own_work(const RuleInput& input, Clue (*clue_of)(const Location&)) {
   OwnWork own;
   double sampled = 0, in_work = 0;
   for (const Site& site : input.rank.sites) {
@@ -71,7 +57,7 @@ OwnWork own_work(const RuleInput& input, Clue (*clue_of)(const Location&), Clue 
     sampled += static_cast<double>(site.time_ns);
     if (site.calls < kFewestSightings) continue;
     const Clue clue = clue_of(site.location);
-    if (clue < weakest) continue;
+    if (clue == Clue::none) continue;
     in_work += static_cast<double>(site.time_ns);
     if (own.site && site.time_ns <= own.site->time_ns) continue;
     own.site = &site;
@@ -83,21 +69,20 @@ OwnWork own_work(const RuleInput& input, Clue (*clue_of)(const Location&), Clue 
 
 }  // namespace
 
-OwnWork own_batches(const RuleInput& input, Clue weakest) { return own_work(input, loading_clue, weakest); }
+bool makes_batches(const Location& location) { return loading_clue(location) != Clue::none; }
 
-OwnWork own_saves(const RuleInput& input, Clue weakest) { return own_work(input, saving_clue, weakest); }
+bool saves_state(const Location& location) { return saving_clue(location) != Clue::none; }
 
-std::string guess_sentence(const OwnWork& work, std::string_view what_it_does) {
-  return fmt::format(" Judging only by {}, it {} {}.", work.clue == Clue::word ? "a word in its name" : "the names",
-                     work.clue == Clue::word ? "perhaps" : "probably", what_it_does);
+OwnWork own_batches(const RuleInput& input) { return own_work(input, loading_clue); }
+
+OwnWork own_saves(const RuleInput& input) { return own_work(input, saving_clue); }
+
+std::string guess_sentence(std::string_view what_it_does) {
+  return fmt::format(" Judging only by the names, it probably {}.", what_it_does);
 }
 
 void word_as_guess(const OwnWork& work, Finding& finding) {
-  if (work.clue == Clue::call) return;
-  finding.advice = "If it does: " + finding.advice;
-  if (work.clue == Clue::idiom) return;
-  finding.severity = Severity::info;
-  finding.expected_speedup.reset();
+  if (work.clue != Clue::call) finding.advice = "If it does: " + finding.advice;
 }
 
 }  // namespace torchpulse::rules

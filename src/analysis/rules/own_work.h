@@ -18,7 +18,6 @@ constexpr int64_t kFewestSightings = 3;
 // Weakest first.
 enum class Clue : uint8_t {
   none,
-  word,   // the function's name has a word that other work uses too, as in batch_iou
   idiom,  // the function's name is a usual one for this work, as get_batch is
   call,   // the line calls a function that is known to do this work, such as np.load
 };
@@ -29,14 +28,17 @@ struct OwnWork {
   Clue clue = Clue::none;      // for that site
 };
 
-// Of the lines whose clue is at least `weakest`.
-OwnWork own_batches(const RuleInput& input, Clue weakest = Clue::idiom);
-OwnWork own_saves(const RuleInput& input, Clue weakest = Clue::idiom);
+OwnWork own_batches(const RuleInput& input);
+OwnWork own_saves(const RuleInput& input);
+
+// Whether the line is one of those that they sum. A mere word in a name, as in batch_iou, is no clue.
+bool makes_batches(const Location& location);
+bool saves_state(const Location& location);
 
 // " Judging only by the names, it probably makes batches."
-std::string guess_sentence(const OwnWork& work, std::string_view what_it_does);
+std::string guess_sentence(std::string_view what_it_does);
 
-// Makes the advice conditional unless a call was seen. A mere word also lowers the finding to `info`, with no gain.
+// Makes the advice conditional unless a call was seen.
 void word_as_guess(const OwnWork& work, Finding& finding);
 
 }  // namespace torchpulse::rules

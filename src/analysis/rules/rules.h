@@ -16,7 +16,6 @@ Findings input_bound(const RuleInput& input);
 Findings worker_restart(const RuleInput& input);
 Findings transfer_bound(const RuleInput& input);
 Findings sync_bound(const RuleInput& input);
-Findings launch_bound(const RuleInput& input);
 Findings full_precision(const RuleInput& input);
 Findings checkpoint_stall(const RuleInput& input);
 Findings recompiles(const RuleInput& input);
@@ -47,6 +46,10 @@ Findings stale_gradients(const RuleInput& input);
 Findings wrong_mode(const RuleInput& input);
 Findings loss_diverging(const RuleInput& input);
 Findings output_not_finite(const RuleInput& input);
+
+// These come last, and leave out what the `known` findings explain. slow_line may take the place of one of those.
+Findings slow_line(const RuleInput& input, Findings& known);
+Findings launch_bound(const RuleInput& input, const Findings& known);
 
 Findings straggler(std::span<const RuleInput> ranks);
 

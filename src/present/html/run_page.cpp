@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "present/html/account_section.h"
 #include "present/html/cost_sections.h"
 #include "present/html/html.h"
 #include "present/html/page.h"
@@ -38,7 +39,7 @@ Tone verdict_tone(const Run& run, const Report& report) {
   for (const Finding& finding : report.findings) worst = std::max(worst, finding.severity);
   if (worst == Severity::critical || run.info.status == Status::failed) return kCritical;
   if (worst == Severity::warning || run.info.status == Status::killed) return kWarning;
-  return report.summary.step_count > 0 ? kGood : kPlain;
+  return report.healthy ? kGood : kPlain;
 }
 
 Html run_hero(const Run& run, const Report& report) {
@@ -197,8 +198,9 @@ std::string run_page(const Run& whole, const Report& report) {
   const Rank& rank = run.main();
   return page(run.info.name, "Run report",
               run_hero(run, report) + run_tiles(run, report.summary) + findings_section(report) +
-                  segments_section(report) + phases_section(rank, report.summary) + charts_section(run, report) +
-                  ranks_section(run, report) + cost_sections(rank, report.ops) + setup_section(run));
+                  account_section(report) + segments_section(report) + phases_section(rank, report.summary) +
+                  charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report.ops) +
+                  setup_section(run));
 }
 
 }  // namespace torchpulse

@@ -40,6 +40,7 @@ class ReportPage {
       memory();
     }
     if (report_.ops) text_ += '\n' + ops_text(*report_.ops, terminal_);
+    account();
     findings();
     for (const SettingStatus& status : recipe_status(run_.info, run_.main())) {
       if (status.fell_short()) paragraph("  Note: ", status.sentence());
@@ -54,8 +55,9 @@ class ReportPage {
   void heading(std::string_view words) { text_ += "\n" + terminal_.paint(Ink::bold, words) + "\n"; }
 
   // The label is ours, and the words may be the user's.
-  void paragraph(const std::string& label, const std::string& words) {
-    const int indent = display_width(label);
+  void paragraph(const std::string& label, const std::string& words) { paragraph(label, words, display_width(label)); }
+
+  void paragraph(const std::string& label, const std::string& words, int indent) {
     bool first = true;
     for (const std::string& part : split(words, '\n')) {
       for (const std::string& line : wrap(printable(part), width_ - indent)) {
@@ -219,12 +221,29 @@ class ReportPage {
     if (run_.ranks.size() > kShown) text_ += fmt::format("  and {} more, in --json\n", run_.ranks.size() - kShown);
   }
 
+  void account() {
+    constexpr std::array kInks = {Ink::green, Ink::yellow, Ink::dim};
+    if (report_.account.entries.empty()) return;
+    heading("The account of a step");
+    for (const AccountEntry& entry : report_.account.entries) {
+      if (entry.share < 0.005) continue;
+      const auto kind = static_cast<size_t>(entry.kind);
+      std::string words = entry.name;
+      if (entry.location) words += " · " + place(*entry.location);
+      if (entry.expected_speedup) words += fmt::format(" · {:.1f}x to gain", *entry.expected_speedup);
+      paragraph("  " + terminal_.paint(kInks[kind], fit(kAccountKindNames[kind], 12)) +
+                    fmt::format("{:>4} {:>9}  ", format_share(entry.share),
+                                format_duration(entry.share * summary_.mean_ms.value_or(0) * 1e6)),
+                words, 30);
+    }
+    if (!report_.account.limits.empty()) paragraph("  ", report_.account.limits);
+  }
+
   void findings() {
     const bool worried = !report_.findings.empty() && report_.findings.front().severity != Severity::info;
-    const bool healthy = report_.verdict.starts_with("Healthy");
     text_ += '\n';
     for (const std::string& line : wrap(report_.verdict, width_)) {
-      text_ += terminal_.paint(worried ? Ink::yellow : healthy ? Ink::green : Ink::bold, line) + '\n';
+      text_ += terminal_.paint(worried ? Ink::yellow : report_.healthy ? Ink::green : Ink::bold, line) + '\n';
     }
     int number = 0;
     for (const Finding& finding : report_.findings) {

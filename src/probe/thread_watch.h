@@ -1,0 +1,14 @@
+// Asks the system whether another thread of this process sleeps. It needs no GIL, and does not disturb that thread.
+#pragma once
+
+#include <cstdint>
+
+namespace torchpulse::probe {
+
+// The system's number for the calling thread.
+uint64_t own_thread_number();
+
+// False if it runs or waits for a core, or if the system does not say.
+bool thread_sleeps(uint64_t number);
+
+}  // namespace torchpulse::probe
