@@ -1,8 +1,5 @@
 # The extension module, and the Python package around it in the build folder.
 torchpulse_sources(probe_sources src/probe)
-if(NOT Python_INCLUDE_DIRS)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-endif()
 
 add_library(torchpulse_probe MODULE ${probe_sources})
 target_link_libraries(torchpulse_probe PRIVATE torchpulse_loops)

@@ -1,6 +1,7 @@
 """The wheel, and an install from git, work away from the checkout."""
 
 import json
+import os
 import shutil
 import site
 import sys
@@ -40,3 +41,11 @@ def test_the_wheel(project):
 @pytest.mark.long
 def test_from_a_git_url(project):
     install_and_train(project, f"git+{ROOT.as_uri()}")
+
+
+@pytest.mark.long
+def test_on_a_bare_debian_without_root_or_github(project):
+    if os.geteuid() != 0 or not shutil.which("debootstrap"):
+        pytest.skip("making a Debian system needs root and debootstrap")
+    report = json.loads(project.call([ROOT / "scripts/bare-debian", "root"], timeout=7200).stdout)
+    assert (report["status"], report["steps"]["count"]) == ("finished", 200)
