@@ -28,6 +28,8 @@ jobs:
       # Without git, the next step would download an archive and not a repository.
       - run: apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates git procps debootstrap
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # pip cannot install from a shallow repository on disk
       - run: git config --global --add safe.directory '*'
       - name: Build and test
         run: scripts/test

@@ -40,6 +40,8 @@ def test_the_wheel(project):
 
 @pytest.mark.long
 def test_from_a_git_url(project):
+    if project.call(["git", "-C", ROOT, "rev-parse", "--is-shallow-repository"]).stdout.strip() == "true":
+        pytest.skip("pip's partial clone of a shallow repository on disk never ends")
     install_and_train(project, f"git+{ROOT.as_uri()}")
 
 
