@@ -18,6 +18,8 @@ void add_note_fields(Setup& setup, const Rank& rank) {
     const std::string owner = number == 1 ? std::string(Kind::kKind) : fmt::format("{} {}", Kind::kKind, number);
     // An id is an address, which differs in each run.
     if constexpr (requires { note.id; }) note.id.reset();
+    // A measured time is no setting.
+    if constexpr (requires { note.restart_ns; }) note.restart_ns.reset();
     for (const auto& [key, field] : stored_note(note).fields)
       setup[owner + " " + key] = std::visit([](const auto& value) { return fmt::format("{}", value); }, field);
   }
