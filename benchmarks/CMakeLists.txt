@@ -7,3 +7,9 @@ foreach(source ${sources})
   target_link_libraries(${name} PRIVATE torchpulse_present benchmark::benchmark_main)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests/cpp")
 endforeach()
+
+# It measures the executable from outside, and has a main() of its own.
+add_executable(large_runs large_runs.cpp)
+target_link_libraries(large_runs PRIVATE torchpulse_store)
+target_include_directories(large_runs PRIVATE "${PROJECT_SOURCE_DIR}/tests/cpp")
+target_compile_definitions(large_runs PRIVATE TORCHPULSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -14,7 +14,7 @@ PYTHON_LAYERS = [
     {"__init__"},
     {"_api"},
     {"_launch"},
-    {"_trial", "_check", "_bench", "_doctor"},
+    {"_trial", "_check", "_bench", "_doctor", "_trackers"},
     {"_recipe", "_sandbox"},
     {"_recorder"},
     {"_devices"},

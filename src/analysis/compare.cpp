@@ -7,6 +7,7 @@
 
 #include "analysis/compare_costs.h"
 #include "analysis/compare_setup.h"
+#include "analysis/silence.h"
 #include "base/error.h"
 
 namespace torchpulse::compare {
@@ -106,9 +107,11 @@ std::vector<Change> resource_changes(const Summary& a, const Costs& costs_a, con
 
 std::vector<std::string> findings_only_in(const Report& report, const Report& other) {
   std::vector<std::string> ids;
+  // One that was silenced has not gone.
+  const std::vector<Finding> others = with_silenced(other);
   for (const Finding& finding : report.findings) {
     const auto same = [&](const Finding& candidate) { return candidate.id == finding.id; };
-    if (std::any_of(other.findings.begin(), other.findings.end(), same)) continue;
+    if (std::any_of(others.begin(), others.end(), same)) continue;
     if (std::find(ids.begin(), ids.end(), finding.id) == ids.end()) ids.push_back(finding.id);
   }
   return ids;
@@ -122,7 +125,7 @@ void add_caveats(std::vector<std::string>& caveats, char side, const Run& run, c
     caveats.push_back(fmt::format("{} has {} segments, and its times and loss are those of segment {}.", side,
                                   report.segments.size(), report.segments[report.main_segment].segment.number));
   }
-  for (const Finding& finding : report.findings) {
+  for (const Finding& finding : with_silenced(report)) {
     if (finding.id != "throttled" && finding.id != "gpu-shared") continue;
     caveats.push_back(fmt::format("{} has the finding {}: the machine may explain a difference.", side, finding.id));
   }

@@ -26,6 +26,7 @@ struct Report {
   std::vector<SegmentReport> segments;   // of Run::main(); after a partial load, those with steps
   size_t main_segment = 0;               // in `segments`
   std::vector<Finding> findings;         // the most important first
+  std::vector<Finding> silenced;         // by the user; they are not in `findings`
   std::optional<OpsProfile> ops;         // of the segment in which `run --ops` took it
   std::string verdict;                   // one sentence
   std::shared_ptr<const Run> main_view;  // of a run with several segments

@@ -201,6 +201,7 @@ Json report_json(const Run& whole, const Report& report) {
           {"scalars", scalars},
           {"ranks", ranks},
           {"findings", findings_json(report.findings)},
+          {"silenced", findings_json(report.silenced)},
           {"lines", lines_json(main)},
           {"setup", setup_json(whole.main())},
           {"recipe", recipe_status_json(whole)},

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/learning.h"
+#include "analysis/silence.h"
 #include "base/units.h"
 
 namespace torchpulse {
@@ -81,7 +82,9 @@ void add_verdict(const Run& whole, Report& report) {
   const Run& run = report.shown(whole);
   const bool trains = !report.segments.empty() && report.segments[report.main_segment].trains;
   report.account = account_of(run, report.summary, findings_of_main_segment(report));
+  const bool has_silenced_problem = silence_findings(whole.info, report);
   report.verdict = other_verdict(run, report, trains);
+  if (has_silenced_problem) report.verdict = verdict_after_silencing(report, report.verdict);
   report.healthy = report.verdict.empty();
   if (report.healthy) report.verdict = healthy_words(run, report.account, trains);
 }

@@ -37,6 +37,8 @@ class Child {
   void signal(int number) const;
   std::optional<Exit> poll();
   Exit wait();
+  // From now on signals, and the destructor, spare the other processes of its group.
+  void release_group() { own_group_ = false; }
 
  private:
   std::optional<Exit> reap(int flags);

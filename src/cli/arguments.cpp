@@ -12,7 +12,9 @@
 namespace torchpulse {
 
 Arguments::Arguments(const std::string& verb, const std::string& summary, std::vector<std::string> words)
-    : verb_(verb), app_(std::make_unique<CLI::App>(summary, "torchpulse " + verb)), words_(std::move(words)) {}
+    : usage_hint_(fmt::format("see torchpulse {} --help", verb)),
+      app_(std::make_unique<CLI::App>(summary, "torchpulse " + verb)),
+      words_(std::move(words)) {}
 
 Arguments::~Arguments() = default;
 
@@ -61,14 +63,17 @@ void Arguments::positionals(const std::string& name, std::vector<std::string>& v
 
 void Arguments::command(std::vector<std::string>& words) {
   command_ = &words;
-  app_->footer("After the options: SCRIPT.py [ARGS], -m MODULE [ARGS], or -- COMMAND [ARGS]");
+  app_->footer("After the options: SCRIPT.py [ARGS], -m MODULE [ARGS], -c CODE [ARGS], or -- COMMAND [ARGS]");
 }
 
 void Arguments::require(const std::string& name) { app_->get_option(name)->required(); }
 
 void Arguments::take_command() {
+  const auto is_ours = [](const std::string& word) {
+    return word.starts_with('-') && word != "--" && word != "-m" && word != "-c" && word != "-u";
+  };
   auto word = words_.begin();
-  while (word != words_.end() && word->starts_with('-') && *word != "--" && *word != "-m" && *word != "-u") {
+  while (word != words_.end() && is_ours(*word)) {
     const CLI::Option* option = app_->get_option_no_throw(*word);
     ++word;
     if (option && option->get_expected_min() > 0 && word != words_.end()) ++word;
@@ -85,7 +90,7 @@ void Arguments::parse() {
     fmt::print("{}", app_->help());
     throw HelpShown{};
   } catch (const CLI::ParseError& error) {
-    throw Error(fmt::format("{}; see torchpulse {} --help", error.what(), verb_));
+    throw Error(fmt::format("{}; {}", error.what(), usage_hint_));
   }
 }
 

@@ -28,10 +28,12 @@ class Arguments {
               const std::string& help);
   void positional(const std::string& name, std::string& value, const std::string& help);
   void positionals(const std::string& name, std::vector<std::string>& values, const std::string& help);
-  // [-u] SCRIPT.py [ARGS], -m MODULE [ARGS], or -- COMMAND [ARGS]. From its first word on, nothing is read as an option
-  // of ours.
+  // [-u] SCRIPT.py [ARGS], -m MODULE [ARGS], -c CODE [ARGS], or -- COMMAND [ARGS]. From its first word on, nothing is
+  // read as an option of ours.
   void command(std::vector<std::string>& words);
   void require(const std::string& name);
+  // What follows an error of usage, in place of the pointer to the verb's help.
+  void set_usage_hint(std::string hint) { usage_hint_ = std::move(hint); }
 
   // Fills in the values. Throws Error for bad usage, and HelpShown after printing the help.
   void parse();
@@ -40,7 +42,7 @@ class Arguments {
  private:
   void take_command();
 
-  std::string verb_;
+  std::string usage_hint_;
   std::unique_ptr<CLI::App> app_;
   std::vector<std::string> words_;
   std::vector<std::string>* command_ = nullptr;

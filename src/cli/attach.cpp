@@ -92,7 +92,7 @@ int attach_verb(Arguments& arguments) {
   const Json ending = record_until_told(recorder, parent).value_or(Json::object());
   if (ending.contains("discard")) {
     recorder.discard();
-    if (out.empty()) rmdir(folder.c_str());
+    if (out.empty() && rmdir(folder.c_str()) == 0) remove_empty_runs_folder();
   } else {
     recorder.finish(
         {.code = ending.value("code", std::optional<int>()), .signal = ending.value("signal", std::optional<int>())});

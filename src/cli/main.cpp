@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <array>
 #include <cerrno>
 #include <cstring>
 
@@ -16,13 +15,14 @@ struct Verb {
   const char* name;
   int (*run)(Arguments&);
   const char* summary;
-  bool listed = true;
+  bool listed = true;  // the others are internal
 };
 
-constexpr std::array<Verb, 15> kVerbs = {{
+constexpr Verb kVerbs[] = {
     {"run", run_verb, "Run a training script, and see where its time and memory go"},
     {"report", report_verb, "Show a run, also while it is running"},
     {"runs", runs_verb, "List the recorded runs"},
+    {"delete", delete_verb, "Delete recorded runs"},
     {"export", export_verb, "Write a run for TensorBoard, for Perfetto or as CSV"},
     {"compare", compare_verb, "Show what changed between two runs"},
     {"top", top_verb, "Watch the GPU, the host and the runs, live"},
@@ -31,11 +31,11 @@ constexpr std::array<Verb, 15> kVerbs = {{
     {"check", check_verb, "Find what would fail or be slow on a Mac's GPU"},
     {"doctor", doctor_verb, "Check that this machine is ready to train"},
     {"bench", bench_verb, "Measure how fast this machine is"},
-    {"replay", replay_verb, "Make a run from the events that `run --keep-events` stored", false},
-    {"attach", attach_verb, "The recorder behind torchpulse.record()", false},
-    {"confine", confine_verb, "Protects the user's files, and then becomes a trial's command", false},
-    {"sensor-process", sensor_process_verb, "Reads private sensor interfaces for another verb", false},
-}};
+    {"replay", replay_verb, "it makes a run from the events that `run --keep-events` stored", false},
+    {"attach", attach_verb, "torchpulse.record() starts it, and it cannot attach to a running process", false},
+    {"confine", confine_verb, "tune and check start it, to protect your files from a trial", false},
+    {"sensor-process", sensor_process_verb, "other verbs start it, to read a Mac's private sensors", false},
+};
 
 void print_usage(FILE* stream) {
   fmt::print(stream, "Usage: torchpulse VERB [OPTIONS]\n\n");
@@ -60,7 +60,9 @@ int dispatch(const std::vector<std::string>& words) {
   }
   for (const Verb& verb : kVerbs) {
     if (words[0] != verb.name) continue;
-    Arguments arguments(verb.name, verb.summary, {words.begin() + 1, words.end()});
+    const std::string summary = verb.listed ? verb.summary : fmt::format("{} is internal: {}", verb.name, verb.summary);
+    Arguments arguments(verb.name, summary, {words.begin() + 1, words.end()});
+    if (!verb.listed) arguments.set_usage_hint(summary + "; see torchpulse --help");
     return verb.run(arguments);
   }
   if (words[0].ends_with(".py")) throw Error(fmt::format("a verb is missing; try: torchpulse run {}", words[0]));

@@ -4,11 +4,15 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/listed_run.h"
 #include "cli/live_view.h"
+#include "cli/outlets.h"
+#include "cli/run_place.h"
 #include "cli/verbs.h"
 #include "launch/python.h"
 #include "launch/signal_relay.h"
 #include "present/terminal/report_text.h"
+#include "record/project_file.h"
 #include "record/run_info.h"
 #include "sensors/apple/apple.h"
 #include "store/catalog.h"
@@ -19,16 +23,19 @@ namespace torchpulse {
 namespace {
 
 // Nothing here may change the exit status.
-void print_run_summary(const fs::path& folder, LiveView& view) {
+void print_run_summary(const RunPlace& place, LiveView& view, Outlets& outlets) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
-    const Run run = load_run(folder);
+    const Run run = load_run(place.folder());
     const Report report = analyze(run);
     view.finish(run, report);
     const Terminal terminal = Terminal::of(STDERR_FILENO);
-    const std::string hint = "Saved. See it again: torchpulse report " + printable(shell_join({folder.string()}));
+    const std::string hint = "Saved. See it again: torchpulse report " + printable(shell_join({place.handle()}));
     write_all(STDERR_FILENO,
               fmt::format("\n{}\n{}\n", report_text(run, report, terminal), terminal.paint(Ink::dim, hint)));
+    outlets.announce(run, report, true);
+    // So that the first `torchpulse runs` is quick too.
+    if (lies_in_runs_folder(place.folder())) listing_of(place.folder(), true);
   } catch (const std::exception& error) {
     write_all(STDERR_FILENO, "torchpulse: " + printable(error.what()) + "\n");
   }
@@ -38,13 +45,18 @@ void print_run_summary(const fs::path& folder, LiveView& view) {
 
 int run_verb(Arguments& arguments) {
   RecordOptions options{.relay_signals = true};
-  std::string out, recipe, tensorboard;
-  bool ops = false;
   std::optional<double> find_nan;
+  std::string name, out, recipe, tensorboard, on_finding;
+  bool ops = false, wandb = false, mlflow = false;
   std::vector<std::string> words;
+  arguments.option("--name", "NAME", name, "A name for the run, which the other verbs take in place of its folder");
   arguments.option("--out", "DIR", out, "Where to store the run (default: torchpulse-runs/<time>-<name>)");
   arguments.option("--recipe", "FILE", recipe, "Apply the settings that `torchpulse tune` found");
   arguments.option("--tensorboard", "DIR", tensorboard, "Also write TensorBoard event files, live");
+  arguments.flag("--wandb", wandb, "Send figures and findings to the script's own Weights & Biases run");
+  arguments.flag("--mlflow", mlflow, "Send figures and findings to the script's own MLflow run");
+  arguments.option("--on-finding", "COMMAND", on_finding,
+                   "Run this for each new warning, which it gets as JSON on stdin");
   arguments.choice("--gpu-timing", {"auto", "kernels", "sensors"}, options.gpu_timing,
                    "The source of GPU time; a Mac has only sensors");
   arguments.flag("--ops", ops, "Time the layers and operators of a few steps");
@@ -55,7 +67,7 @@ int run_verb(Arguments& arguments) {
   arguments.parse();
 
   options.command.words = user_command(words);
-  options.name = run_name(options.command.words);
+  options.name = name.empty() ? run_name(options.command.words) : name;
   if (ops) options.command.environment["TORCHPULSE_OPS"] = "1";
   if (find_nan) {
     if (ops) throw Error("--ops and --find-nan both take over every operator; give one of them");
@@ -67,19 +79,29 @@ int run_verb(Arguments& arguments) {
     for (const std::string& warning : apply_recipe(recipe, options))
       fmt::print(stderr, "torchpulse: {}\n", printable(warning));
   }
-  options.folder = out.empty() ? new_run_folder(options.name) : fs::path(out);
+  std::error_code ignored;
+  if (const std::string complaint = read_project_file(fs::current_path(ignored)).complaint; !complaint.empty())
+    write_all(STDERR_FILENO, "torchpulse: " + printable(complaint) + "\n");
+  std::vector<std::string> trackers;
+  if (wandb) trackers.emplace_back("wandb");
+  if (mlflow) trackers.emplace_back("mlflow");
+  const RunPlace place(out, name, options.name);
+  options.folder = place.folder();
   try {
     LiveView view(options.folder, tensorboard);
-    options.on_progress = [&view](const Progress& progress) {
+    Outlets outlets(on_finding, trackers, options);
+    options.on_progress = [&](const Progress& progress) {
       view.update(progress);
+      outlets.update(progress);
       return true;
     };
     const Exit exit = record(options);
     view.hide();
-    print_run_summary(options.folder, view);
+    print_run_summary(place, view, outlets);
+    outlets.finish();
     exit_like(exit, has_apple_sensors());
   } catch (...) {
-    if (out.empty() && rmdir(options.folder.c_str()) == 0) rmdir(kRunsFolder);
+    place.abandon();
     throw;
   }
 }

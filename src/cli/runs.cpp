@@ -2,68 +2,88 @@
 
 #include <algorithm>
 
-#include "analysis/report.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/parallel.h"
+#include "base/terminal.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/listed_run.h"
 #include "cli/verbs.h"
 #include "store/catalog.h"
-#include "store/reader.h"
 
 namespace torchpulse {
 namespace {
 
 struct ListedRun {
   fs::path folder;
-  RunInfo info;
-  std::string device, error;
-  Summary summary;
+  Listing listing;
+  std::string error;
 };
 
-ListedRun list_run(const fs::path& folder) {
-  constexpr int64_t kStepsSummarised = 20'000;
-  ListedRun listed{folder};
-  try {
-    const Run run = load_run(folder, {.last_steps = kStepsSummarised});
-    listed.info = run.info;
-    listed.device = run.main().device.type;
-    listed.summary = summarize_main(run.main());
-  } catch (const Error& error) {
-    listed.error = error.what();
-  }
-  return listed;
+std::vector<ListedRun> listed_runs(const fs::path& parent) {
+  // A few runs in a folder of the user's own are quick to read, so nothing is written there.
+  constexpr size_t kManyRuns = 100;
+  std::vector<ListedRun> runs;
+  for (fs::path& folder : list_runs(parent)) runs.push_back({std::move(folder)});
+  const bool keep = runs.size() >= kManyRuns || (!runs.empty() && lies_in_runs_folder(runs.front().folder));
+  for_each_in_parallel(runs.size(), [&](size_t i) {
+    try {
+      runs[i].listing = listing_of(runs[i].folder, keep);
+    } catch (const Error& error) {
+      runs[i].error = error.what();
+    }
+  });
+  return runs;
 }
 
 Json listed_json(const ListedRun& run) {
   if (!run.error.empty()) return {{"folder", run.folder.string()}, {"error", run.error}};
+  const Listing& listing = run.listing;
   return {{"folder", run.folder.string()},
-          {"name", run.info.name},
-          {"status", kStatusNames[static_cast<size_t>(run.info.status)]},
-          {"start_unix_s", static_cast<double>(run.info.start_unix_ns) / 1e9},
-          {"duration_s", static_cast<double>(run.info.duration_ns) / 1e9},
-          {"device", run.device},
-          {"steps", run.summary.step_count},
-          {"median_ms", run.summary.median_ms},
-          {"last_loss", run.summary.last_loss}};
+          {"name", listing.name},
+          {"command", listing.command},
+          {"status", kStatusNames[static_cast<size_t>(listing.status)]},
+          {"start_unix_s", static_cast<double>(listing.start_unix_ns) / 1e9},
+          {"duration_s", static_cast<double>(listing.duration_ns) / 1e9},
+          {"device", listing.device},
+          {"steps", listing.steps},
+          {"median_ms", listing.median_ms},
+          {"last_loss", listing.last_loss}};
+}
+
+// What follows `torchpulse run`. The script is left out where the folder's name shows it.
+std::string arguments_text(const ListedRun& run) {
+  std::vector<std::string> words = run.listing.command;
+  if (!words.empty() && fs::path(words.front()).filename().string().starts_with("python")) words.erase(words.begin());
+  const bool starts_with_script = !words.empty() && words.front() == run.listing.name;
+  if (starts_with_script && has_automatic_name(run.folder)) words.erase(words.begin());
+  return printable(shell_join(words));
 }
 
 void print_runs_table(const std::vector<ListedRun>& runs) {
+  constexpr int kFewestArgumentColumns = 24, kArgumentColumnsInAFile = 200;
   int columns = 3;
   for (const ListedRun& run : runs)
     columns = std::max(columns, display_width(printable(run.folder.filename().string())));
-  constexpr std::string_view kRow = "{}  {:<8}  {:<6}{:>10}{:>10}{:>10}\n";
-  fmt::print(kRow, fit("RUN", columns), "STATUS", "DEVICE", "STEPS", "STEP", "LOSS");
+  constexpr std::string_view kRow = "{}  {:<8}  {:<6}{:>12}{:>11}{:>10}{:>10}";
+  const std::string header =
+      fmt::format(kRow, fit("RUN", columns), "STATUS", "DEVICE", "DURATION", "STEPS", "STEP", "LOSS");
+  const int left = Terminal::of(STDOUT_FILENO).columns - display_width(header) - 3;
+  const int argument_columns = isatty(STDOUT_FILENO) ? std::max(left, kFewestArgumentColumns) : kArgumentColumnsInAFile;
+  fmt::print("{}  ARGUMENTS\n", header);
   for (const ListedRun& run : runs) {
     const std::string name = fit(printable(run.folder.filename().string()), columns);
     if (!run.error.empty()) {
       fmt::print("{}  {}\n", name, printable(run.error));
       continue;
     }
-    const Summary& summary = run.summary;
-    fmt::print(kRow, name, kStatusNames[static_cast<size_t>(run.info.status)], printable(run.device),
-               format_count(summary.step_count), summary.median_ms ? format_duration(*summary.median_ms * 1e6) : "n/a",
-               format_number(summary.last_loss));
+    const Listing& listing = run.listing;
+    const std::string arguments = clip(arguments_text(run), argument_columns);
+    fmt::print(kRow, name, kStatusNames[static_cast<size_t>(listing.status)], printable(listing.device),
+               format_duration(static_cast<double>(listing.duration_ns)), format_count(listing.steps),
+               listing.median_ms ? format_duration(*listing.median_ms * 1e6) : "n/a", format_number(listing.last_loss));
+    fmt::print("{}{}\n", arguments.empty() ? "" : "  ", arguments);
   }
 }
 
@@ -79,8 +99,7 @@ int runs_verb(Arguments& arguments) {
   if (parent != kRunsFolder && !fs::is_directory(parent, ignored))
     throw Error(parent + " is not a folder; name one that holds runs");
 
-  std::vector<ListedRun> runs;
-  for (const fs::path& folder : list_runs(parent)) runs.push_back(list_run(folder));
+  const std::vector<ListedRun> runs = listed_runs(parent);
   if (runs.empty() && !run_files(parent).empty())
     throw Error(fmt::format("{0} is itself a run; see it with: torchpulse report {0}", parent));
   if (json) {

@@ -89,6 +89,7 @@ fs::path make_tune_folder(const TuneRequest& request) {
   const std::string time = format_local_time(unix_ns(), "%Y%m%d-%H%M%S");
   const fs::path folder = request.out.empty() ? fs::path(kRunsFolder) / fmt::format("{}-tune-{}", time, name.string())
                                               : fs::path(request.out);
+  if (request.out.empty()) make_runs_folder();
   std::error_code error;
   fs::create_directories(folder / "trial-logs", error);
   if (error) throw Error(fmt::format("cannot create {}: {}; choose another --out", folder.string(), error.message()));

@@ -8,6 +8,7 @@ namespace torchpulse {
 int run_verb(Arguments& arguments);
 int report_verb(Arguments& arguments);
 int runs_verb(Arguments& arguments);
+int delete_verb(Arguments& arguments);
 int export_verb(Arguments& arguments);
 int compare_verb(Arguments& arguments);
 int top_verb(Arguments& arguments);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace torchpulse {
@@ -27,6 +28,20 @@ std::optional<fs::path> installed_package(const fs::path& prefix, const std::str
   return std::nullopt;
 }
 
+// Only the Python itself knows what its .pth files and the system's packages give it. PYTHONPATH and the working
+// folder would give the same to any Python, so they do not count.
+bool has_torch(const fs::path& prefix) {
+  constexpr const char* kQuestion =
+      "import sys; sys.path[:] = filter(None, sys.path); from importlib.util import find_spec; "
+      "sys.exit(not getattr(find_spec('torch'), 'origin', None))";
+  if (installed_package(prefix, "torch")) return true;
+  try {
+    return capture({.words = {(prefix / "bin" / "python3").string(), "-E", "-c", kQuestion}}, 20 * kSecond).exit.ok();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 fs::path own_prefix() { return executable_path().parent_path().parent_path(); }
 
 void check_script(const std::string& path) {
@@ -45,9 +60,8 @@ fs::path find_python() {
   const auto active = environment_variable("VIRTUAL_ENV");
   if (active && present(fs::path(*active) / "bin" / "python")) return fs::path(*active) / "bin" / "python";
   const auto conda = environment_variable("CONDA_PREFIX");
-  const bool conda_has_torch = conda && installed_package(*conda, "torch");
   const bool own_is_venv = present(own_prefix() / "pyvenv.cfg");
-  if (present(beside) && installed_package(own_prefix(), "torch") && (own_is_venv || !conda_has_torch)) return beside;
+  if (present(beside) && has_torch(own_prefix()) && (own_is_venv || !conda || !has_torch(*conda))) return beside;
   for (const char* name : {"python", "python3"}) {
     if (const auto found = find_in_path(name)) return *found;
   }
@@ -83,7 +97,8 @@ std::vector<std::string> user_command(const std::vector<std::string>& words) {
       first.find('/') == std::string::npos ? find_in_path(first).has_value() : access(first.c_str(), X_OK) == 0;
   if (start == 0 && !first.ends_with(".py") && is_program) return words;
   if (first == "-m" && words.size() == start + 1) throw Error("-m needs a module, as in -m pkg.train");
-  if (first != "-m") check_script(first);
+  if (first == "-c" && words.size() == start + 1) throw Error("-c needs Python code, as in -c 'import train'");
+  if (first != "-m" && first != "-c") check_script(first);
   std::vector<std::string> command = {find_python().string()};
   command.insert(command.end(), words.begin(), words.end());
   return command;

@@ -5,6 +5,7 @@
 #include "base/secrets.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "knowledge/silencing.h"
 
 namespace torchpulse {
 namespace {
@@ -27,6 +28,9 @@ std::vector<std::string> shareable_lines(const std::vector<std::string>& lines, 
     const std::string& original = lines[line - 1];
     const bool is_clean = cleaned.at(line - first_scanned) == original.substr(0, kMaxScannedBytes);
     std::string text = is_clean ? original.substr(0, kMaxLineBytes) : "# (left out: it may hold a secret)";
+    // The comment that silences a finding outlasts the rest of its line.
+    if (const auto ids = silencing_comment(original); ids && text != original)
+      text = text.substr(0, is_clean ? text.find('#') : text.npos) + "  " + silencing_comment_text(*ids);
     if (text.ends_with('\r')) text.pop_back();
     shareable.push_back(std::move(text));
   }

@@ -49,6 +49,7 @@ Exit record(const RecordOptions& options) {
   }
 
   while (!child->poll()) {
+    if (options.is_awaited && options.is_awaited()) recorder.write_everything_next();
     if (recorder.work(watch.fd()) && !wants_to_go_on(options, recorder)) child->signal(SIGKILL);
     watch.clear();
     if (!relay) continue;

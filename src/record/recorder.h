@@ -21,6 +21,8 @@ struct RecordOptions {
   bool relay_signals = false;
   // Called after each write, about twice a second. False kills the command.
   std::function<bool(const Progress&)> on_progress;
+  // Called about ten times a second. True has all that is known written at once. It must not throw.
+  std::function<bool()> is_awaited;
 };
 
 // Runs the command to its end and stores the run. Throws Error, leaving nothing behind, if it cannot start or its

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/secrets.h"
+#include "record/project_file.h"
 #include "sensors/apple/apple.h"
 
 namespace torchpulse {
@@ -44,6 +45,7 @@ RunInfo describe_run(const std::string& name, const std::vector<std::string>& co
   RunInfo info{.name = name.empty() ? run_name(command) : name, .command = without_secrets(command)};
   std::error_code ignored;
   info.working_folder = fs::current_path(ignored);
+  info.ignored_findings = read_project_file(info.working_folder).ignored_findings;
   info.torchpulse_version = TORCHPULSE_VERSION;
   info.start_unix_ns = unix_ns();
   info.recorder_pid = getpid();

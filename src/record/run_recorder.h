@@ -27,6 +27,11 @@ class RunRecorder {
   // Does what is due, and sleeps until more is or `wake_fd` can be read. True if it has just written the file.
   // It never throws: a failure becomes a sentence in the run.
   bool work(int wake_fd);
+  // The next work() writes the file, with the totals of the lines too.
+  void write_everything_next() {
+    next_write_ns_ = 0;
+    next_sites_ns_ = 0;
+  }
   Progress progress();
 
   // The command has been stopped. Calls `stop`, which returns once it goes on, and leaves that time out of the run.

@@ -37,6 +37,7 @@ void keys(Visit visit, RunInfo& info) {
   visit("gpu_timing", info.gpu_timing);
   visit("environment", info.environment);
   visit("settings", info.settings);
+  visit("ignored_findings", info.ignored_findings);
   visit("missing", info.missing);
 }
 

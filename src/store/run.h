@@ -230,7 +230,7 @@ enum class Status : uint8_t { running, finished, failed, killed };
 constexpr std::array<std::string_view, 4> kStatusNames = {"running", "finished", "failed", "killed"};
 
 struct RunInfo {
-  std::string name;  // the script's
+  std::string name;  // that of `run --name`, or the script's
   std::vector<std::string> command;
   std::string working_folder;
   std::string torchpulse_version;
@@ -249,6 +249,7 @@ struct RunInfo {
   std::string gpu_timing = "auto";
   std::map<std::string, std::string> environment;  // only variables known to affect speed
   std::map<std::string, std::string> settings;     // from a recipe
+  std::vector<std::string> ignored_findings;       // the ids that pyproject.toml silenced when the run began
   std::vector<std::string> missing;                // sentences on what this run lacks, and why
 };
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "analysis/report.h"
+#include "analysis/silence.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
@@ -156,7 +157,7 @@ void read_run(const Run& whole, Measurement& measurement) {
   measurement.summary = report.summary;
   measurement.statuses = recipe_status(run.info, run.main());
   ScriptFacts& facts = measurement.facts;
-  for (const Finding& finding : report.findings) facts.findings.insert(finding.id);
+  for (const Finding& finding : with_silenced(report)) facts.findings.insert(finding.id);
   facts.device = run.main().device;
   facts.device.name = device_name(run);
   facts.torch_version = run.main().torch_version;

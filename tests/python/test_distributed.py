@@ -137,7 +137,7 @@ def test_nodes_with_folders_of_their_own_are_joined(project):
     torchrun = [*TORCHRUN, "--nnodes=2", *meeting_place()]
     ends = run_nodes(project, [["--", *torchrun, f"--node-rank={node}", SCRIPT, "--slow-in=data"] for node in (0, 1)])
     assert [status for _, status in ends] == [0, 0], ends
-    folders = sorted(f"torchpulse-runs/{path.name}" for path in (project.folder / "torchpulse-runs").iterdir())
+    folders = sorted(f"torchpulse-runs/{path.name}" for path in (project.folder / "torchpulse-runs").glob("2*"))
     assert f"torchpulse report {' '.join(folders)}" in " ".join(project.torchpulse("report").stdout.split())
     report = project.report(*folders)
     assert (report["status"], counts(report)) == ("finished", {0: 24, 1: 24})

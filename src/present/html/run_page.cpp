@@ -3,6 +3,7 @@
 #include "analysis/breakdown.h"
 #include "analysis/compare_setup.h"
 #include "analysis/recipe_status.h"
+#include "analysis/silence.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -36,7 +37,7 @@ Html status_badge(const RunInfo& info) {
 
 Tone verdict_tone(const Run& run, const Report& report) {
   Severity worst = Severity::info;
-  for (const Finding& finding : report.findings) worst = std::max(worst, finding.severity);
+  for (const Finding& finding : with_silenced(report)) worst = std::max(worst, finding.severity);
   if (worst == Severity::critical || run.info.status == Status::failed) return kCritical;
   if (worst == Severity::warning || run.info.status == Status::killed) return kWarning;
   return report.healthy ? kGood : kPlain;
@@ -109,6 +110,7 @@ Html finding_card(const Finding& finding) {
 Html findings_section(const Report& report) {
   Html cards;
   for (const Finding& finding : report.findings) cards += finding_card(finding);
+  if (!report.silenced.empty()) cards += card(text(silenced_sentence(report)));
   return section("Findings", cards, report.findings.size() > 1 ? "The most important first" : "");
 }
 

@@ -8,6 +8,7 @@
 
 #include "analysis/breakdown.h"
 #include "analysis/recipe_status.h"
+#include "analysis/silence.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -42,6 +43,7 @@ class ReportPage {
     if (report_.ops) text_ += '\n' + ops_text(*report_.ops, terminal_);
     account();
     findings();
+    if (!report_.silenced.empty()) paragraph("  Note: ", silenced_sentence(report_));
     for (const SettingStatus& status : recipe_status(run_.info, run_.main())) {
       if (status.fell_short()) paragraph("  Note: ", status.sentence());
     }

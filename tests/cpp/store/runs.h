@@ -18,7 +18,8 @@ class RunText {
     const RunInfo& i = run.info;
     line("run", i.name, i.command, i.working_folder, i.torchpulse_version, i.start_unix_ns, i.duration_ns, i.status,
          i.exit_code, i.signal, i.oom_killed, i.recorder_pid, i.host, i.system, i.system_version, i.cpu_name,
-         i.cpu_cores, i.host_memory_bytes, i.gpu_names, i.gpu_timing, i.environment, i.settings, i.missing);
+         i.cpu_cores, i.host_memory_bytes, i.gpu_names, i.gpu_timing, i.environment, i.settings, i.ignored_findings,
+         i.missing);
     for (const Rank& rank : run.ranks) {
       add_documents(rank);
       add_streams(rank);
@@ -105,8 +106,8 @@ class RunMaker {
     RunInfo& i = run.info;
     fill(i.name, i.working_folder, i.torchpulse_version, i.duration_ns, i.exit_code, i.signal, i.recorder_pid, i.host,
          i.system, i.system_version, i.cpu_name, i.cpu_cores, i.host_memory_bytes, i.gpu_timing,
-         i.command.emplace_back(), i.gpu_names.emplace_back(), i.missing.emplace_back(), i.environment["A"],
-         i.settings["b"]);
+         i.command.emplace_back(), i.gpu_names.emplace_back(), i.missing.emplace_back(),
+         i.ignored_findings.emplace_back(), i.environment["A"], i.settings["b"]);
     i.start_unix_ns = 1'800'000'000'123'456'789;
     i.status = static_cast<Status>(1 + below(3));
     i.oom_killed = below(2);
