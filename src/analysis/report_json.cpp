@@ -2,8 +2,10 @@
 #include <cmath>
 
 #include "analysis/breakdown.h"
+#include "analysis/outlook.h"
 #include "analysis/recipe_status.h"
 #include "analysis/report.h"
+#include "analysis/smoothed_loss.h"
 #include "base/json.h"
 #include "store/notes.h"
 
@@ -172,6 +174,9 @@ Json report_json(const Run& whole, const Report& report) {
   for (const auto& [name, points] : whole.main().scalars)
     scalars[name] = points.empty() ? Json() : Json(points.back().value);
 
+  Json loss = loss_json(summary);
+  loss["smoothed"] = last_smoothed_loss(main);
+
   return {{"schema", 1},
           {"status", kStatusNames[static_cast<size_t>(run.info.status)]},
           {"exit_code", run.info.exit_code},
@@ -196,7 +201,8 @@ Json report_json(const Run& whole, const Report& report) {
             {"peak_process_bytes", summary.peak_process_bytes},
             {"peak_workers_bytes", summary.peak_workers_bytes},
             {"growth_bytes_per_step", summary.growth_bytes_per_step}}},
-          {"loss", loss_json(summary)},
+          {"loss", loss},
+          {"progress", outlook_json(outlook_of(whole.main(), whole.info.status))},
           {"segments", segments_json(report)},
           {"scalars", scalars},
           {"ranks", ranks},

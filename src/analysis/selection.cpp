@@ -141,6 +141,7 @@ std::vector<Note> Selection::own_notes(int64_t from_ns, int64_t to_ns) const {
   std::vector<Note> notes;
   const Note* earlier_optimizer = nullptr;
   for (const Note& note : rank_.notes) {
+    if (note.kind == PlanNote::kKind) continue;  // it may span several segments
     const bool in_time = note.time_ns >= from_ns && note.time_ns < to_ns;
     if (note.kind == OptimizerNote::kKind && note.time_ns < to_ns) earlier_optimizer = in_time ? nullptr : &note;
     if (auto loader = note_as<LoaderNote>(note)) {

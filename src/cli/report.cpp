@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/live_report.h"
 #include "cli/outputs.h"
 #include "cli/segment_option.h"
 #include "cli/verbs.h"
@@ -25,12 +26,19 @@ void write_report_page(const std::string& file, const std::string& page) {
 int report_verb(Arguments& arguments) {
   std::vector<std::string> names;
   std::string html;
-  bool json = false;
+  bool json = false, live = false;
+  std::optional<double> port;
   arguments.positionals("RUN", names, "A run's folder (default: the latest), or those of a job's nodes");
   arguments.flag("--json", json, "Print one JSON document");
   arguments.option("--html", "FILE", html, "Write one page that needs no network");
+  arguments.flag("--live", live, "Serve the page to a browser on this machine, and keep it up to date");
+  arguments.number("--port", "N", port, 0, 65535, "The port of --live (default: any free one)");
   SegmentOption segment(arguments);
   arguments.parse();
+
+  if (live && (json || !html.empty())) throw Error("--live serves a page and writes none; leave --json and --html out");
+  if (port && !live) throw Error("--port is the port of --live; add that, or leave --port out");
+  if (live) serve_live_report(names, port.value_or(0), segment);
 
   if (names.empty()) names.emplace_back();
   std::vector<fs::path> folders;

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "cli/verbs.h"
-#include "present/prometheus/http_server.h"
+#include "present/http/server.h"
 #include "present/prometheus/metrics.h"
 #include "present/top/live_scene.h"
 
@@ -59,6 +59,7 @@ class LatestMetrics {
 }  // namespace prometheus
 
 int serve_verb(Arguments& arguments) {
+  using namespace http;
   using namespace prometheus;
   std::string address = kDefaultAddress;
   arguments.option("--listen", "HOST:PORT", address,
@@ -73,9 +74,9 @@ int serve_verb(Arguments& arguments) {
   fmt::print(stderr, "torchpulse: serving http://{}/metrics\n", listener.address);
   if (!listener.loopback) fmt::print(stderr, "torchpulse: anyone who can reach this address can read the metrics\n");
 
-  HttpServer server(std::move(listener.socket), [&metrics](std::string_view path) -> Response {
-    if (path == "/metrics") return {200, metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
-    return {path == "/" ? 200 : 404, "torchpulse serves its metrics at /metrics\n"};
+  HttpServer server(std::move(listener.socket), [&metrics](const Request& request) -> Response {
+    if (request.path == "/metrics") return {200, metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
+    return {request.path == "/" ? 200 : 404, "torchpulse serves its metrics at /metrics\n"};
   });
   while (true) server.serve_ready();
 }

@@ -13,6 +13,7 @@ std::optional<int64_t> NoteLog::add(Note note) {
   int64_t key = std::ssize(notes_);
   if (model && model->id && model_keys_.contains(*model->id)) key = model_keys_[*model->id];
   if (loader && loader->id && loaders_.contains(*loader->id)) key = loaders_[*loader->id].key;
+  if (note.kind == PlanNote::kKind && plan_key_) key = *plan_key_;
   if (key == std::ssize(notes_)) {
     if (counts_.size() >= kMaxKinds && !counts_.contains(note.kind)) return std::nullopt;
     int& count = counts_[note.kind];
@@ -23,6 +24,7 @@ std::optional<int64_t> NoteLog::add(Note note) {
   if (model && model->id) model_keys_[*model->id] = key;
   if (loader && loader->id) loaders_[*loader->id].key = key;
   if (note.kind == StallNote::kKind) open_stall_ = key;
+  if (note.kind == PlanNote::kKind) plan_key_ = key;
   notes_[static_cast<size_t>(key)] = std::move(note);
   changed_.insert(key);
   return key;
@@ -43,6 +45,10 @@ void NoteLog::close_stall(int64_t time_ns, bool raised) {
   stall.raised = raised;
   note = stored_note(stall);
   changed_.insert(key);
+}
+
+std::optional<PlanNote> NoteLog::plan() const {
+  return plan_key_ ? note_as<PlanNote>(notes_[static_cast<size_t>(*plan_key_)]) : std::nullopt;
 }
 
 void NoteLog::add_restart_time(Loader& loader, int64_t duration_ns) {

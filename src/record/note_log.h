@@ -13,9 +13,11 @@ class NoteLog {
  public:
   NoteLog(RunWriter& writer, int process) : writer_(writer), process_(process) {}
 
-  // The note's key, unless there are too many of its kind. It replaces an earlier model or loader of the same id.
+  // The note's key, unless there are too many of its kind. It replaces an earlier model or loader of the same id,
+  // and an earlier plan.
   std::optional<int64_t> add(Note note);
   void set_step(int64_t key, int64_t step);
+  std::optional<PlanNote> plan() const;
 
   // The pause of the latest stall note is over, unless that is known already.
   void end_stall(int64_t time_ns, bool raised) {
@@ -54,6 +56,7 @@ class NoteLog {
   std::set<int64_t> changed_;
   std::map<std::string, int> counts_;  // by kind
   std::map<int64_t, int64_t> model_keys_;
+  std::optional<int64_t> plan_key_;
   std::map<int64_t, Loader> loaders_;
   std::optional<int64_t> open_stall_;  // its key
 };

@@ -31,6 +31,7 @@ class ProcessLog {
   const Rank& rank() const { return rank_; }
   // As of the last write.
   const StepReading& steps() const { return steps_.reading(); }
+  std::optional<PlanNote> plan() const { return notes_.plan(); }
   const std::string& gpu_uuid() const { return gpu_uuid_; }
   // The type of GPU that its PyTorch was built for, or "cpu".
   const std::string& built_for() const { return built_for_; }

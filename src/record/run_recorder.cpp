@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "knowledge/device_kind.h"
 #include "record/node.h"
+#include "store/plan.h"
 
 namespace torchpulse {
 namespace {
@@ -229,6 +230,8 @@ Progress RunRecorder::progress() {
   totals_shown_ = totals;
   const bool on_gpu = is_known_gpu(device_kind(main->rank().device.type));
   progress_.steps = main->steps().step_count();
+  progress_.outlook =
+      outlook_by(main->plan(), progress_.steps, main->steps().steps_of_all_sources(), main->rank().last_event_ns);
   progress_.loss = totals.loss;
   progress_.gpu_busy = on_gpu ? sensors_.gpu_busy(main->number()) : std::nullopt;
   progress_.memory_bytes = on_gpu ? totals.memory.allocated_bytes : totals.memory.process_bytes;

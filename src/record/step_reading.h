@@ -56,7 +56,8 @@ class StepReading {
 
   // These count the steps that were not final at the last write().
   StepSource best_source() const;
-  int64_t step_count() const;
+  int64_t step_count() const;  // of the latest segment's source
+  int64_t steps_of_all_sources() const { return state_.steps + provisional_steps_; }
   StepTotals totals() const;
   // Whether the loader feeds a segment of the best source.
   bool trains(int64_t loader) const;

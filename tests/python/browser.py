@@ -7,14 +7,16 @@ import shutil
 import subprocess
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+OTHER_NAME = "other.test"  # for a test's own server
 FLAGS = [
     "--headless",
-    "--no-sandbox",  # which it cannot use as root, in CI; it opens only our own files
+    "--no-sandbox",  # which it cannot use as root, in CI; it opens only our own pages
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--disable-background-networking",
     "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    f"--host-resolver-rules=MAP {OTHER_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
     "--hide-scrollbars",
     "--remote-debugging-pipe",
 ]
@@ -81,7 +83,7 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=scale, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=path if isinstance(path, str) else path.as_uri())
         while not self.seen("Page.loadEventFired"):
             self.receive()
 

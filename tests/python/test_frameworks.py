@@ -1,7 +1,15 @@
 """Hugging Face Trainer, Accelerate and Lightning, with no edit."""
 
 import pytest
-from training.checks import FOLDER, FRAMEWORKS, check_slow_loader, check_steps, facts_in, steps_of
+from training.checks import (
+    FOLDER,
+    FRAMEWORKS,
+    check_progress_and_logs,
+    check_slow_loader,
+    check_steps,
+    facts_in,
+    steps_of,
+)
 
 # Importing the frameworks costs more than training, so one process trains with each: plainly, and then recorded.
 ALL_IN_ONE = """
@@ -52,6 +60,7 @@ def test_each_framework_is_recorded_exactly(project):
         assert recorded == plain
         check_steps(project, framework, recorded)
         check_slow_loader(project, framework, framework)
+        check_progress_and_logs(project, framework, framework)
 
 
 def test_batches_of_lists_and_an_evaluation_on_the_training_set(project):
@@ -70,3 +79,4 @@ def test_a_framework_under_run(project, framework):
     assert recorded == plain
     check_steps(project, "run", recorded[0])
     check_slow_loader(project, "run", framework)
+    check_progress_and_logs(project, "run", framework)

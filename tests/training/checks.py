@@ -8,6 +8,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 FRAMEWORKS = ["trainer", "accelerate", "lightning"]
+EVALUATION_LOSS = {"trainer": "eval_loss", "lightning": "held_out"}
 LOADER_OPTION = {"trainer": "dataloader_num_workers", "accelerate": "num_workers", "lightning": "num_workers"}
 
 
@@ -49,3 +50,11 @@ def check_slow_loader(project, run, framework):
     assert script.read_text().splitlines()[finding["location"]["line"] - 1].endswith("# trains")
     assert LOADER_OPTION[framework] in finding["advice"]
     assert {note["name"] for note in notes_of(project, run, "framework")} == {framework}
+
+
+def check_progress_and_logs(project, run, framework):
+    report, steps = project.report(run), steps_of(project, run)
+    assert (report["progress"]["total_steps"], report["progress"]["at_most"]) == (24, False)
+    if name := EVALUATION_LOSS.get(framework):
+        assert [number for number, step in enumerate(steps[:-1], 1) if step[f"log/{name}"]] == [5, 10, 15, 20]
+        assert report["scalars"][name] > 0 and not {"epoch", "eval_runtime"} & report["scalars"].keys()

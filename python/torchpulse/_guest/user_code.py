@@ -8,7 +8,7 @@ from types import FrameType
 
 from torchpulse import _probe
 
-_USER = 2
+_RUNTIME, _USER = 0, 2
 
 
 def note_runtime_folders() -> None:
@@ -19,6 +19,11 @@ def note_runtime_folders() -> None:
 
 def is_user_file(name: str) -> bool:
     return _probe.file_kind(name) == _USER
+
+
+def is_runtime_file(name: str) -> bool:
+    """Python's, PyTorch's or ours."""
+    return _probe.file_kind(name) == _RUNTIME
 
 
 def user_frame(frame: FrameType | None = None) -> FrameType | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -84,8 +84,12 @@ def stored(holder: Any, name: str) -> Any:
         return None
 
 
-def length(data: Any) -> int | None:
-    """Of a dataset, or of a sampler of PyTorch's own. None if only the script's code could tell."""
+def length(data: Any, of_part: Callable[[Any], int | None] | None = None) -> int | None:
+    """Of a dataset, or of a sampler of PyTorch's own. None if only the script's code could tell.
+
+    `of_part` measures what such a dataset or sampler is made from, in place of this function.
+    """
+    measure = of_part or length
     torch = sys.modules["torch"]
     tools = torch.utils.data
     owner = next((kind for kind in type(data).__mro__ if "__len__" in vars(kind)), None)
@@ -99,16 +103,16 @@ def length(data: Any) -> int | None:
         return None
     fields = vars(data)
     if owner is tools.TensorDataset:
-        return length(fields.get("tensors", [None])[0])
+        return measure(fields.get("tensors", [None])[0])
     if owner in (tools.Subset, tools.SubsetRandomSampler):
-        return length(fields.get("indices"))
+        return measure(fields.get("indices"))
     if owner is tools.ConcatDataset:
         return fields.get("cumulative_sizes", [None])[-1]
     if owner in (tools.SequentialSampler, tools.RandomSampler):
-        return fields.get("_num_samples") or length(fields.get("data_source"))
+        return fields.get("_num_samples") or measure(fields.get("data_source"))
     if owner in (tools.WeightedRandomSampler, tools.DistributedSampler):
         return fields.get("num_samples")
-    if owner is tools.BatchSampler and (samples := length(fields.get("sampler"))) is not None:
+    if owner is tools.BatchSampler and (samples := measure(fields.get("sampler"))) is not None:
         size = fields.get("batch_size")
         return size and (samples // size if fields.get("drop_last") else -(-samples // size))
     return None

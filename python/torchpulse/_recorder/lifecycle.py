@@ -13,7 +13,8 @@ from typing import Any
 from torchpulse import _devices, _probe
 from torchpulse._guest import active, guard, notes, patch, steps, user_code
 from torchpulse._guest.guard import guarded
-from torchpulse._recorder import contents, describe, hooks, watchers
+from torchpulse._recorder import contents, describe, framework_logs, hooks, watchers
+from torchpulse._recorder.progress import Progress
 
 _SHORTEST_GAP_NS = 10_000_000
 _LONGEST_GAP_NS = 1_000_000_000
@@ -41,13 +42,16 @@ class Recording:
         self._look_at_device = guarded(lambda look, *steps: getattr(self.adapter, look)(*steps), "kernel timing")
         self.sample_memory = guarded(self._sample_memory, "memory")
         self._first_steps = guarded(self._describe_loop, "set-up")
+        progress = Progress()
+        self._tick_progress = guarded(progress.tick, "progress")
+        self._before_pass = guarded(progress.before_pass, "progress")
 
     def callbacks(self) -> dict[str, Any]:
         return {
             "describe_model": guarded(self._describe_model),
             "inside_model": guarded(self._inside_model),
             "describe_optimizer": guarded(describe.optimizer),
-            "describe_loader": guarded(describe.loader),
+            "describe_loader": guarded(self._describe_loader, "loader"),
             "note_device": guarded(self._note_device),
             "keep_loss": guarded(self._keep_loss),
             "after_wait": guarded(lambda tensor, value: self.adapter.after_wait(tensor, value), "after_wait"),
@@ -114,6 +118,10 @@ class Recording:
             caller = contents.calling_class(self.torch, sys._getframe().f_back)
         return model.class_, caller, model.parameters
 
+    def _describe_loader(self, loader: Any, identity: int) -> None:
+        self._before_pass(loader)
+        describe.loader(loader, identity)
+
     def _inside_model(self) -> None:
         """Frameworks turn autocast on inside the outermost call."""
         if self._model is not None and self._model[0].autocast is None:
@@ -155,6 +163,7 @@ class Recording:
             # A thirtieth of the run so far: a short run gets enough samples, and a long one pays next to nothing.
             self._next_sample_ns = now + min(max((now - self._first_step_ns) // 30, _SHORTEST_GAP_NS), _LONGEST_GAP_NS)
             watchers.tick(step, self.sample_memory() or 0)
+        self._tick_progress(step)
         return 0 if eager else self._next_sample_ns - now
 
 
@@ -201,6 +210,7 @@ def _mind_the_sampler() -> None:
 
 def install_hooks(torch: Any) -> None:
     hooks.install(torch, stop_tracing=_stop_tracing, sample_memory=_sample_memory, training_gpu=_training_gpu)
+    framework_logs.install()
 
 
 def _wake(torch: Any, address: str) -> None:

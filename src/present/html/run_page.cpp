@@ -1,9 +1,12 @@
+#include "present/html/run_page.h"
+
 #include <algorithm>
 
 #include "analysis/breakdown.h"
 #include "analysis/compare_setup.h"
 #include "analysis/recipe_status.h"
 #include "analysis/silence.h"
+#include "analysis/smoothed_loss.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -12,8 +15,11 @@
 #include "present/html/html.h"
 #include "present/html/page.h"
 #include "present/html/parts.h"
+#include "present/html/progress_card.h"
 #include "present/html/run_timeline.h"
+#include "present/html/script_section.h"
 #include "present/html/segments_section.h"
+#include "present/scalars.h"
 
 namespace torchpulse::html {
 namespace {
@@ -25,14 +31,6 @@ constexpr std::array<std::string_view, kPhaseCount> kPhaseMeanings = {
 
 std::string labelled(std::string_view label, const std::string& value) {
   return value.empty() ? "" : fmt::format("{} {}", label, value);
-}
-
-Html status_badge(const RunInfo& info) {
-  if (info.status == Status::running) return badge("still running", kInfo);
-  if (info.status == Status::finished) return badge("finished", kPlain);
-  if (info.signal) return badge("killed by " + signal_name(*info.signal), kCritical);
-  if (info.status == Status::killed) return badge("killed", kCritical);
-  return badge(info.exit_code ? fmt::format("failed with status {}", *info.exit_code) : "failed", kCritical);
 }
 
 Tone verdict_tone(const Run& run, const Report& report) {
@@ -75,9 +73,22 @@ Html run_tiles(const Run& run, const Summary& summary) {
     const std::string energy = joules < 3600 ? format_quantity(joules, "J") : format_quantity(joules / 3600, "Wh");
     all += tile("GPU power", format_quantity(summary.power_w, "W"), detail(summary.energy_j, energy + " in all"));
   }
+  const std::optional<double> smoothed = last_smoothed_loss(run.main());
   all += tile("Loss", format_number(summary.last_loss),
-              detail(summary.first_loss, "from " + format_number(summary.first_loss)));
+              detail(summary.first_loss, "from " + format_number(summary.first_loss)) +
+                  detail(smoothed, ", smoothed " + format_number(smoothed)));
   return tiles(all);
+}
+
+// The latest value of each.
+Html scalar_list(const Rank& rank) {
+  constexpr size_t kMostScalars = 12;
+  Html all;
+  const std::vector<ShownScalar> scalars = shown_scalars(rank);
+  for (const ShownScalar& scalar : std::span(scalars).first(std::min(scalars.size(), kMostScalars))) {
+    all += markup(R"(<li><span>{}</span><b>{}</b></li>)", scalar.label, format_number(scalar.points.back().value));
+  }
+  return all.empty() ? all : markup(R"(<ul class="card scalars">{}</ul>)", all);
 }
 
 Html finding_card(const Finding& finding) {
@@ -190,19 +201,30 @@ Html setup_section(const Run& run) {
 }
 
 }  // namespace
+
+Html status_badge(const RunInfo& info) {
+  if (info.status == Status::running) return badge("still running", kInfo);
+  if (info.status == Status::finished) return badge("finished", kPlain);
+  if (info.signal) return badge("killed by " + signal_name(*info.signal), kCritical);
+  if (info.status == Status::killed) return badge("killed", kCritical);
+  return badge(info.exit_code ? fmt::format("failed with status {}", *info.exit_code) : "failed", kCritical);
+}
+
+Html run_body(const Run& whole, const Report& report) {
+  const Run& run = report.shown(whole);
+  const Rank& rank = run.main();
+  return run_hero(run, report) + progress_card(whole) + run_tiles(run, report.summary) + scalar_list(rank) +
+         findings_section(report) + account_section(report) + segments_section(report) + phases_section(rank, report.summary) +
+         charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report.ops) +
+         script_section(rank) + setup_section(run);
+}
+
 }  // namespace torchpulse::html
 
 namespace torchpulse {
 
-std::string run_page(const Run& whole, const Report& report) {
-  using namespace html;
-  const Run& run = report.shown(whole);
-  const Rank& rank = run.main();
-  return page(run.info.name, "Run report",
-              run_hero(run, report) + run_tiles(run, report.summary) + findings_section(report) +
-                  account_section(report) + segments_section(report) + phases_section(rank, report.summary) +
-                  charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report.ops) +
-                  setup_section(run));
+std::string run_page(const Run& run, const Report& report) {
+  return html::page(run.info.name, "Run report", html::run_body(run, report));
 }
 
 }  // namespace torchpulse

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "analysis/smoothed_loss.h"
 #include "base/clock.h"
 #include "base/units.h"
+#include "present/scalars.h"
 
 namespace torchpulse::html {
 namespace {
@@ -74,7 +76,12 @@ Chart phase_chart(const Rank& rank, const Summary& summary) {
 
 Chart loss_chart(const Rank& rank) {
   const auto loss = [](const Step& step) { return step.has_loss ? std::optional(step.loss) : std::nullopt; };
-  return {"Loss", "", {stepwise(rank, "", "checkpoint", loss)}};
+  if (!last_smoothed_loss(rank)) return {"Loss", "", {stepwise(rank, "", "checkpoint", loss)}};
+  LossSmoother smoother;
+  const auto smoothed = [&](const Step& step) {
+    return step.has_loss ? std::optional(smoother.add(step.loss)) : std::nullopt;
+  };
+  return {"Loss", "", {stepwise(rank, "each step", "other", loss), stepwise(rank, "smoothed", "checkpoint", smoothed)}};
 }
 
 Chart busy_chart(const Rank& rank) {
@@ -97,17 +104,29 @@ Chart memory_chart(const Rank& rank) {
            sampled(rank.memory, &MemorySample::reserved_bytes, "reserved", "evaluation"), process}};
 }
 
-void add_named(std::vector<Chart>& charts, const Rank& rank, const NamedSeries& named, const char* unit, double scale) {
-  if (rank.steps.empty()) return;
+Series at_steps(const Rank& rank, std::span<const Point> points, std::string colour, double scale = 1) {
+  Series series("", std::move(colour));
+  if (rank.steps.empty()) return series;
+  for (const Point& point : points) {
+    const int64_t index = std::clamp(point.step, rank.first_step, rank.step_count() - 1) - rank.first_step;
+    series.add(axis_seconds(rank.steps[static_cast<size_t>(index)].start_ns), point.value * scale);
+  }
+  return series;
+}
+
+void add_named_phases(std::vector<Chart>& charts, const Rank& rank) {
   size_t count = 0;
-  for (const auto& [name, points] : named) {
+  for (const auto& [name, points] : rank.named_phases) {
     if (count == kMaxChartedNames) return;
-    Series series("", nth_colour(count++));
-    for (const Point& point : points) {
-      const int64_t index = std::clamp(point.step, rank.first_step, rank.step_count() - 1) - rank.first_step;
-      series.add(axis_seconds(rank.steps[static_cast<size_t>(index)].start_ns), point.value * scale);
-    }
-    charts.push_back({name, unit, {std::move(series)}});
+    charts.push_back({name, "ms", {at_steps(rank, points, nth_colour(count++), 1e-6)}});
+  }
+}
+
+void add_scalars(std::vector<Chart>& charts, const Rank& rank, bool beside_loss) {
+  const std::vector<ShownScalar> scalars = shown_scalars(rank);
+  for (size_t i = 0; i < std::min(scalars.size(), kMaxChartedNames); ++i) {
+    if (scalars[i].goes_with_loss != beside_loss) continue;
+    charts.push_back({scalars[i].label, "", {at_steps(rank, scalars[i].points, nth_colour(i))}});
   }
 }
 
@@ -116,17 +135,15 @@ std::vector<Chart> run_charts(const Run& run, const Summary& summary) {
   const auto sensor = [&](const char* title, const char* unit, auto field, const char* colour) {
     return Chart{title, unit, {sampled(rank.sensors, field, "", colour)}};
   };
-  std::vector<Chart> charts = {step_time_chart(run),
-                               phase_chart(rank, summary),
-                               loss_chart(rank),
-                               busy_chart(rank),
-                               memory_chart(rank),
-                               sensor("GPU power", "W", &SensorSample::gpu_power_w, "data"),
-                               sensor("GPU clock", "MHz", &SensorSample::gpu_clock_mhz, "transfer"),
-                               sensor("GPU temperature", "°C", &SensorSample::gpu_temperature_c, "sync"),
-                               sensor("CPU in use", "cores", &SensorSample::process_cpu_cores, "other")};
-  add_named(charts, rank, rank.named_phases, "ms", 1e-6);
-  add_named(charts, rank, rank.scalars, "", 1);
+  std::vector<Chart> charts = {step_time_chart(run), phase_chart(rank, summary), loss_chart(rank)};
+  add_scalars(charts, rank, true);
+  charts.insert(charts.end(),
+                {busy_chart(rank), memory_chart(rank), sensor("GPU power", "W", &SensorSample::gpu_power_w, "data"),
+                 sensor("GPU clock", "MHz", &SensorSample::gpu_clock_mhz, "transfer"),
+                 sensor("GPU temperature", "°C", &SensorSample::gpu_temperature_c, "sync"),
+                 sensor("CPU in use", "cores", &SensorSample::process_cpu_cores, "other")});
+  add_named_phases(charts, rank);
+  add_scalars(charts, rank, false);
   return charts;
 }
 

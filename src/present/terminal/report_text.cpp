@@ -7,11 +7,14 @@
 #include <numeric>
 
 #include "analysis/breakdown.h"
+#include "analysis/outlook.h"
 #include "analysis/recipe_status.h"
 #include "analysis/silence.h"
+#include "analysis/smoothed_loss.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "present/scalars.h"
 #include "present/terminal/ops_text.h"
 #include "present/terminal/segments_text.h"
 #include "store/notes.h"
@@ -25,6 +28,7 @@ class ReportPage {
       : run_(report.shown(run)),
         report_(report),
         summary_(report.summary),
+        outlook_(outlook_of(run.main(), run.info.status)),
         terminal_(terminal),
         width_(std::clamp(terminal.columns - 1, 40, 100)) {}
 
@@ -122,6 +126,9 @@ class ReportPage {
         {format_count(main_segment().summary.step_count) + ", found " + kFoundBy[static_cast<size_t>(rank.source)],
          summary_.batch_size ? "batch " + format_count(*summary_.batch_size) : "",
          summary_.samples_per_s ? format_number(summary_.samples_per_s) + " samples/s" : ""});
+    if (outlook_ && run_.info.status != Status::finished)
+      row("Reached",
+          {"step " + format_count(outlook_->steps) + " " + total_words(*outlook_), time_left_words(*outlook_)});
     row("A step", {"median " + ms(summary_.median_ms), "mean " + ms(summary_.mean_ms), "p95 " + ms(summary_.p95_ms),
                    clip(printable(step_words(main_segment().segment)), width_ - 10)});
     if (rank.device.type != "cpu") {
@@ -131,13 +138,20 @@ class ReportPage {
                   summary_.energy_per_step_j ? format_number(summary_.energy_per_step_j) + " J a step" : ""});
     }
     memory();
+    const std::optional<double> smoothed = last_smoothed_loss(rank);
     row("Loss",
-        {summary_.last_loss ? format_number(summary_.first_loss) + " → " + format_number(summary_.last_loss) : "n/a"});
-    std::vector<std::string> logged, settings;
-    for (const auto& [name, points] : rank.scalars) {
-      if (!points.empty() && logged.size() < 12)
-        logged.push_back(clip(printable(name), 30) + " " + format_number(points.back().value));
+        {summary_.last_loss ? format_number(summary_.first_loss) + " → " + format_number(summary_.last_loss) : "n/a",
+         smoothed ? format_number(smoothed) + " smoothed" : ""});
+    std::vector<std::string> updates, logged, settings;
+    for (const ShownScalar& scalar : shown_scalars(rank)) {
+      const std::string value = " " + format_number(scalar.points.back().value);
+      if (scalar.of_optimizer) {
+        updates.push_back(lower_case(scalar.label) + value);
+      } else if (logged.size() < 12) {
+        logged.push_back(clip(printable(scalar.label), 30) + value);
+      }
     }
+    if (!updates.empty()) row("Update", updates);
     for (const SettingStatus& status : recipe_status(run_.info, rank)) {
       settings.push_back(printable(status.name + "=" + status.value_text()));
     }
@@ -270,6 +284,7 @@ class ReportPage {
   const Run& run_;
   const Report& report_;
   const Summary& summary_;
+  std::optional<Outlook> outlook_;
   const Terminal& terminal_;
   int width_;
   std::string text_;

@@ -1,11 +1,13 @@
 #include "present/terminal/status_line.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include <atomic>
 #include <csignal>
 
+#include "analysis/outlook.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -43,20 +45,31 @@ void release_row_and_stop(int /*signal*/) {
 
 }  // namespace
 
-std::string status_text(const Progress& progress, const std::string& problem) {
+std::string status_text(const Progress& progress, const std::string& problem, int columns) {
   if (progress.steps == 0) {
     return fmt::format("torchpulse · {:.0f} s · waiting for the first step",
                        static_cast<double>(progress.elapsed_ns) / kSecond);
   }
   std::string text = "step " + format_count(progress.steps);
-  if (progress.samples_per_s) {
-    text += " · " + format_number(progress.samples_per_s) + " samples/s";
-  } else if (progress.step_ms) {
-    text += " · " + format_duration(*progress.step_ms * kMillisecond) + "/step";
+  if (const auto& outlook = progress.outlook) {
+    text += " " + total_words(*outlook);
+    if (outlook->time_left_ns) text += " · " + time_left_words(*outlook);
   }
-  text += " · GPU " + format_share(progress.gpu_busy) + " · " + format_bytes(progress.memory_bytes);
-  text += " · loss " + format_number(progress.loss);
-  return problem.empty() ? text : text + " · ! " + printable(problem);
+  std::vector<std::string> figures;
+  if (progress.samples_per_s) {
+    figures.push_back(format_number(progress.samples_per_s) + " samples/s");
+  } else if (progress.step_ms) {
+    figures.push_back(format_duration(*progress.step_ms * kMillisecond) + "/step");
+  }
+  figures.push_back("GPU " + format_share(progress.gpu_busy));
+  figures.push_back(format_bytes(progress.memory_bytes));
+  std::string end = " · loss " + format_number(progress.loss);
+  if (!problem.empty()) end += " · ! " + printable(problem);
+  for (; !figures.empty(); figures.pop_back()) {
+    std::string line = fmt::format("{} · {}{}", text, fmt::join(figures, " · "), end);
+    if (display_width(line) <= columns) return line;
+  }
+  return text + end;
 }
 
 StatusLine::StatusLine() : interactive_(Terminal::of(STDERR_FILENO).interactive), next_plain_ns_(kPlainStatusGap) {
@@ -87,7 +100,7 @@ void StatusLine::show(const Progress& progress, const std::string& problem) {
     codes = fmt::format("\033D\033M\0337\033[J\033[1;{}r\0338", terminal.rows - 1);
     rows_ = terminal.rows;
   }
-  const std::string text = fit(" " + status_text(progress, problem), terminal.columns - 1);
+  const std::string text = fit(" " + status_text(progress, problem, terminal.columns - 2), terminal.columns - 1);
   // One write, so that it cannot be split by the script's.
   write_all(STDERR_FILENO, codes + fmt::format("\0337\033[{};1H\033[0m\033[2K{}{}\033[0m\0338", terminal.rows,
                                                terminal.colour ? "\033[7m" : "", text));

@@ -6,8 +6,9 @@
 
 namespace torchpulse {
 
-// "step 1,204 · 847 samples/s · GPU 96% · 5.10 GiB · loss 1.79", with the first problem if there is one.
-std::string status_text(const Progress& progress, const std::string& problem);
+// "step 1,204 of 5,000 · 3 min left · 847 samples/s · GPU 96% · 5.10 GiB · loss 1.79", with the first problem if there
+// is one. Figures are left out, from the memory backwards, until it fits `columns`.
+std::string status_text(const Progress& progress, const std::string& problem, int columns = 1000);
 
 // Shows a line on stderr while the script runs.
 //

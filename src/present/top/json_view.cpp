@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "analysis/outlook.h"
 #include "analysis/report.h"
 #include "base/json.h"
 #include "present/top/views.h"
@@ -63,6 +64,7 @@ Json rank_json(const RankNow& rank) {
   return {{"rank", rank.rank},
           {"pid", rank.pid},
           {"steps", rank.steps},
+          {"progress", outlook_json(rank.outlook)},
           {"step_ms", rank.step_ms},
           {"steps_per_s", rank.steps_per_s},
           {"samples_per_s", rank.samples_per_s},

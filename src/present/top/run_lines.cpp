@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "analysis/outlook.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "present/top/graph.h"
@@ -34,6 +35,8 @@ Lines progress(const RunNow& run) {
   const RankNow& main = run.ranks.front();
   if (main.steps == 0) return {Line("  no step yet", Ink::dim)};
   Lines parts = {quantity("step ", format_count(main.steps))};
+  if (main.outlook) parts.emplace_back(" " + total_words(*main.outlook));
+  if (main.outlook && main.outlook->time_left_ns) parts.push_back(quantity("", time_left_words(*main.outlook)));
   if (main.paused) {
     parts.emplace_back("  no step for " + format_duration(main.since_step_ns), Ink::yellow);
   } else if (main.steps_per_s) {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "analysis/outlook.h"
 #include "analysis/report.h"
 #include "base/clock.h"
 #include "base/process.h"
@@ -111,6 +112,7 @@ RankNow rank_now(Rank rank, const RunInfo& info, int64_t silence_ns) {
   if (!rank.sensors.empty() && rank.sensors.back().process_bytes) now.process_bytes = rank.sensors.back().process_bytes;
   if (rank.steps.empty()) return now;
 
+  now.outlook = outlook_of(rank, info.status);
   if (rank.segments.size() > 1) now.steps = steps_of_source(rank, rank.segments.back().source);
   rank = latest_view(std::move(rank));
   keep_recent_steps(rank);
@@ -124,6 +126,7 @@ RankNow rank_now(Rank rank, const RunInfo& info, int64_t silence_ns) {
   now.steps_per_s = now.paused ? 0 : 1000 / *summary.mean_ms;
   if (summary.samples_per_s) now.samples_per_s = now.paused ? 0 : *summary.samples_per_s;
   if (!now.paused) now.gpu_busy = summary.gpu_busy;
+  if (now.paused && now.outlook) now.outlook->time_left_ns.reset();
   return now;
 }
 

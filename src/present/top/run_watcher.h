@@ -6,6 +6,7 @@
 #include "analysis/finding.h"
 #include "analysis/summary.h"
 #include "base/files.h"
+#include "store/progress.h"
 
 namespace torchpulse::top {
 
@@ -21,6 +22,7 @@ struct RankNow {
   std::optional<int64_t> allocated_bytes, reserved_bytes, process_bytes;
   std::optional<int64_t> since_step_ns;
   bool paused = false;  // the next step is long overdue; the rates are then 0
+  std::optional<Outlook> outlook;
 };
 
 struct RunNow {

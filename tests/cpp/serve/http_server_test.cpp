@@ -1,5 +1,3 @@
-#include "present/prometheus/http_server.h"
-
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -13,8 +11,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/units.h"
+#include "present/http/server.h"
 
-namespace torchpulse::prometheus {
+namespace torchpulse::http {
 namespace {
 
 using testing::EndsWith;
@@ -40,8 +39,9 @@ class Http : public testing::Test {
     thread_.join();
   }
 
-  static Response echo_path(std::string_view path) {
-    return {200, path == "/large" ? std::string(16 * kMiB, 'x') : std::string(path)};
+  static Response echo_path(const Request& request) {
+    if (request.path == "/rest") return {200, request.query + " at " + request.host};
+    return {200, request.path == "/large" ? std::string(16 * kMiB, 'x') : request.path};
   }
 
   Fd send(std::string_view request) const {
@@ -82,6 +82,14 @@ TEST_F(Http, AnswersGetAndHeadAndRefusesTheRest) {
   EXPECT_THAT(ask("POST /a HTTP/1.1\r\nContent-Length: 3\r\n\r\nabc"), StartsWith("HTTP/1.1 405"));
   for (const char* nonsense : {"\n\n", "GET\r\n\r\n", "GET a HTTP/1.1\r\n\r\n", "GET / SMTP\r\n\r\n"}) {
     EXPECT_THAT(ask(nonsense), StartsWith("HTTP/1.1 400")) << nonsense;
+  }
+}
+
+TEST_F(Http, GivesTheQueryAndTheOneHost) {
+  start();
+  EXPECT_THAT(ask("GET /rest?a=b HTTP/1.1\r\nX-Host: x\r\nhOST:  Name:1 \r\n\r\n"), EndsWith("\na=b at name:1"));
+  for (const char* headers : {"", "Host:\r\n", "Host: a\r\nHost: b\r\n", "\r\nHost: in-the-body\r\n"}) {
+    EXPECT_THAT(ask(std::string("GET /rest HTTP/1.1\r\n") + headers + "\r\n"), EndsWith("\n at ")) << headers;
   }
 }
 
@@ -131,4 +139,4 @@ TEST(Listen, NamesWhatIsWrong) {
 }
 
 }  // namespace
-}  // namespace torchpulse::prometheus
+}  // namespace torchpulse::http

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dis
 import functools
 import inspect
 import itertools
@@ -24,6 +25,7 @@ _SAMPLE = (24, 6, 4)  # how many items of a collection are weighed, at each dept
 LONGEST_GRAPH = 1000
 _LEAST_BUFFER = 32 << 20  # from this size on, an empty array takes memory only as it is written
 _COLLECTIONS = (list, tuple, deque, dict, set)
+_LOCALS_READERS = frozenset(("locals", "vars", "exec", "eval"))
 _PLAIN = (int, float, str, bytes, bytearray)
 _NOT_DATA = (type, ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, type(None), bool)
 
@@ -76,12 +78,22 @@ def local_variables(frame: FrameType) -> list[tuple[str, object]]:
         return list(frame.f_locals.items())
     # Here f_locals is a copy that the frame keeps: left full, it would keep this step's tensors alive. It is also
     # what locals() and debuggers use, so frames that they may see are left alone.
-    if sys.gettrace() or {"locals", "vars", "exec", "eval"}.intersection(frame.f_code.co_names):
+    if sys.gettrace() or _may_read_its_locals(frame.f_code):
         return []
     copy = frame.f_locals
     variables = list(copy.items())
     copy.clear()
     return variables
+
+
+def _may_read_its_locals(code: types.CodeType) -> bool:
+    return not _LOCALS_READERS.isdisjoint(code.co_names) and _names_a_reader(code)
+
+
+@functools.lru_cache(maxsize=64)
+def _names_a_reader(code: types.CodeType) -> bool:
+    """model.eval() does not."""
+    return any(one.opname == "LOAD_GLOBAL" and one.argval in _LOCALS_READERS for one in dis.get_instructions(code))
 
 
 def _attributes(value: object) -> dict[str, Any]:

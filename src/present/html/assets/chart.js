@@ -63,15 +63,15 @@ class Chart {
     this.unit = data.unit;
     this.stacked = data.stacked;
     this.until = data.until;
-    this.series = data.series.map(parseSeries);
-    const figure = add(parent, "figure", { class: "chart" });
-    const caption = add(figure, "figcaption");
+    this.series = data.series;
+    this.figure = add(parent, "figure", { class: "chart" });
+    const caption = add(this.figure, "figcaption");
     add(caption, "h3", {}, data.title);
     this.readings = this.series.map(({ name, colour }) =>
       add(name ? add(caption, "span", { style: `--colour:var(--${colour})` }, name) : caption, "output"));
     this.height = this.stacked ? 56 : PLOT.height;
     const height = PLOT.top + this.height + PLOT.bottom;
-    this.svg = add(figure, "svg", { height, role: "img", "aria-label": data.title });
+    this.svg = add(this.figure, "svg", { height, role: "img", "aria-label": data.title });
   }
 
   // `view` has the range in view, the plot's width, and the axis's ticks and marks.

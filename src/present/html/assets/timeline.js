@@ -3,16 +3,60 @@
 const LEAST_DRAG_PIXELS = 8;
 const DEEPEST_ZOOM = 1e-6;
 
+// The number of the step that ran at a time, with a fraction for how far it had come.
+function stepAt({ steps, charts }, time) {
+  const i = indexAt(steps.x, time);
+  if (i < 0) return steps.low[0];
+  const length = (steps.x[i + 1] ?? charts[0].until) - steps.x[i];
+  const share = length > 0 ? Math.min((time - steps.x[i]) / length, 1) : 0;
+  return steps.low[i] + share * (steps.high[i] + 1 - steps.low[i]);
+}
+
+// A run's timeline with its steps as the axis, in place of its time.
+function bySteps(data) {
+  const at = (time) => stepAt(data, time);
+  const charts = data.charts.map((chart) => ({
+    ...chart,
+    until: chart.until === null ? null : at(chart.until),
+    series: chart.series.map((series) => ({ ...series, x: series.x.map(at) })),
+  }));
+  const marks = data.marks.map((mark) => ({ ...mark, from: at(mark.from), to: at(mark.to) }));
+  const [from, to, steady] = [data.from, data.to, data.steady].map(at);
+  return { ...data, axis: "step", steps: undefined, from, to, steady, charts, marks };
+}
+
+function parseTimeline(root) {
+  const data = JSON.parse(root.querySelector("script").textContent);
+  const charts = data.charts.map((chart) => ({ ...chart, series: chart.series.map(parseSeries) }));
+  return { ...data, charts, steps: data.steps && parseSeries(data.steps) };
+}
+
 class Timeline {
   constructor(root) {
-    this.data = JSON.parse(root.querySelector("script").textContent);
-    this.steps = this.data.steps && parseSeries(this.data.steps);
-    this.labelled = this.data.labels.length > 0;
+    this.root = root;
+    this.recorded = parseTimeline(root);
+    this.labelled = this.recorded.labels.length > 0;
+    this.axis = "time";
     const toolbar = add(root, "div", { class: "toolbar" });
     this.position = add(toolbar, "output");
+    this.key = add(root, "div", { class: "marks" });
+    this.charts = [];
+    this.buttons = {};
+    if (!this.labelled) this.addControls(root, toolbar);
+    this.build();
+    new ResizeObserver(() => this.plotWidth() !== this.width && this.draw()).observe(root);
+  }
+
+  // Makes the charts anew. Without a `range` to keep in view, they show the whole run.
+  build(range) {
+    const { recorded, root, key } = this;
+    this.data = recorded.steps && this.axis === "step" ? bySteps(recorded) : recorded;
+    this.steps = this.data.steps;
+    if (recorded.steps) this.addAxisSwitch();
+    for (const old of key.querySelectorAll("span")) old.remove();
     this.kinds = [...new Set(this.data.marks.map(({ kind }) => kind))];
-    const key = add(root, "div", { class: "marks" });
     this.keys = this.kinds.map((kind) => add(key, "span", { class: `mark-${kind}` }, kind));
+    for (const old of this.charts) old.figure.remove();
     this.charts = this.data.charts.map((chart) => new Chart(root, chart));
     const faulty = this.charts.some((chart) => chart.series.some(({ fault }) => fault.some((value) => value !== 0)));
     if (faulty) add(key, "span", { class: "mark-fault" }, "not finite");
@@ -21,12 +65,30 @@ class Timeline {
     const xs = this.charts.flatMap((chart) => chart.series.flatMap(({ x }) => [x[0], x.at(-1)]));
     this.home = [from, to > from ? to : from + 1];
     this.whole = [Math.min(...xs, from), Math.max(...xs, this.home[1])];
-    [this.from, this.to] = this.home;
-    this.buttons = {};
-    if (!this.labelled) this.addControls(root, toolbar);
+    [this.from, this.to] = range ?? this.home;
     for (const chart of this.charts) this.followPointer(chart.svg);
     this.draw();
-    new ResizeObserver(() => this.plotWidth() !== this.width && this.draw()).observe(root);
+  }
+
+  // Takes the data of a newer copy of its element. A zoom and the cursor stay.
+  update(fresh) {
+    const zoomed = this.buttons.reset?.disabled === false;
+    this.recorded = parseTimeline(fresh);
+    this.build(zoomed ? [this.from, this.to] : undefined);
+    if (this.pointer) this.point(this.under(this.pointer));
+  }
+
+  addAxisSwitch() {
+    if (this.key.querySelector(".axes")) return;
+    const group = add(this.key, "div", { class: "axes", role: "group", "aria-label": "The charts' axis" });
+    for (const [axis, label] of [["time", "Time"], ["step", "Steps"]]) {
+      const button = add(group, "button", { "aria-pressed": axis === this.axis }, label);
+      button.addEventListener("click", () => {
+        for (const one of group.children) one.setAttribute("aria-pressed", one === button);
+        this.axis = axis;
+        this.build();
+      });
+    }
   }
 
   addControls(root, toolbar) {
@@ -51,10 +113,6 @@ class Timeline {
     };
     root.tabIndex = 0;
     root.addEventListener("keydown", (event) => event.ctrlKey || event.metaKey || keys[event.key]?.());
-    for (const { svg } of this.charts) {
-      svg.addEventListener("dblclick", keys.Escape);
-      svg.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    }
   }
 
   followPointer(svg) {
@@ -63,7 +121,12 @@ class Timeline {
       start = null;
       for (const chart of this.charts) chart.select(0, 0);
     };
+    if (!this.labelled) {
+      svg.addEventListener("dblclick", () => this.show(...this.home));
+      svg.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    }
     svg.addEventListener("pointerdown", (event) => {
+      this.pointer = event;
       this.point(this.under(event));
       if (this.labelled || event.button !== 0) return;
       start = { x: this.under(event), pixel: event.clientX };
@@ -71,6 +134,7 @@ class Timeline {
     });
     svg.addEventListener("pointermove", (event) => {
       const x = this.under(event);
+      this.pointer = event;
       this.point(x);
       if (start) for (const chart of this.charts) chart.select(start.x, x);
     });
@@ -80,7 +144,11 @@ class Timeline {
       if (ends) this.show(Math.min(...ends), Math.max(...ends));
     });
     svg.addEventListener("pointercancel", release);
-    svg.addEventListener("pointerleave", (event) => event.pointerType === "touch" || this.point(null));
+    svg.addEventListener("pointerleave", (event) => {
+      if (event.pointerType === "touch") return;
+      this.pointer = null;
+      this.point(null);
+    });
   }
 
   // A pinch on a trackpad arrives as a wheel with Ctrl. Plain scrolling stays the page's.
@@ -160,4 +228,12 @@ class Timeline {
   }
 }
 
-for (const root of document.querySelectorAll(".timeline")) new Timeline(root);
+const timelines = new WeakMap(); // by their elements
+
+function startTimelines() {
+  for (const root of document.querySelectorAll(".timeline")) {
+    if (!timelines.has(root)) timelines.set(root, new Timeline(root));
+  }
+}
+
+startTimelines();

@@ -1,4 +1,4 @@
-#include "present/prometheus/http_server.h"
+#include "present/http/server.h"
 
 #include <fmt/format.h>
 #include <poll.h>
@@ -11,13 +11,17 @@
 
 #include "base/text.h"
 
-namespace torchpulse::prometheus {
+namespace torchpulse::http {
 namespace {
 
 const char* status_phrase(int status) {
   switch (status) {
     case 200:
       return "OK";
+    case 204:
+      return "No Content";
+    case 403:
+      return "Forbidden";
     case 404:
       return "Not Found";
     case 405:
@@ -32,12 +36,25 @@ const char* status_phrase(int status) {
 std::string serialized(const Response& response, bool with_body = true) {
   return fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n"
+      "Cache-Control: no-store\r\nReferrer-Policy: no-referrer\r\nX-Frame-Options: DENY\r\n"
       "X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n{}",
       response.status, status_phrase(response.status), response.content_type, response.body.size(),
       with_body ? std::string_view(response.body) : "");
 }
 
 std::string refusal(int status) { return serialized({status, std::string(status_phrase(status)) + "\n"}); }
+
+std::string host_header(std::string_view request) {
+  constexpr std::string_view kName = "host:";
+  std::vector<std::string> hosts;
+  for (const std::string& line : split(lower_case(request), '\n')) {
+    if (line.empty() || line == "\r") break;
+    if (!line.starts_with(kName)) continue;
+    const size_t first = std::min(line.find_first_not_of(" \t\r", kName.size()), line.size());
+    hosts.push_back(line.substr(first, line.find_last_not_of(" \t\r") + 1 - first));
+  }
+  return hosts.size() == 1 ? hosts.front() : "";
+}
 
 bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
@@ -105,7 +122,10 @@ std::string HttpServer::answer(std::string_view request) const {
   const std::vector<std::string> words = split(request.substr(0, request.find_first_of("\r\n")), ' ');
   if (words.size() != 3 || !words[1].starts_with('/') || !words[2].starts_with("HTTP/1.")) return refusal(400);
   if (words[0] != "GET" && words[0] != "HEAD") return refusal(405);
-  return serialized(handler_(words[1].substr(0, words[1].find('?'))), words[0] == "GET");
+  const std::string& target = words[1];
+  const size_t mark = target.find('?');
+  const std::string query = mark == std::string::npos ? "" : target.substr(mark + 1);
+  return serialized(handler_({target.substr(0, mark), query, host_header(request)}), words[0] == "GET");
 }
 
-}  // namespace torchpulse::prometheus
+}  // namespace torchpulse::http

@@ -1,4 +1,4 @@
-#include "present/prometheus/listener.h"
+#include "present/http/listener.h"
 
 #include <fmt/format.h>
 #include <netdb.h>
@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-namespace torchpulse::prometheus {
+namespace torchpulse::http {
 namespace {
 
 std::pair<std::string, std::string> host_and_port(const std::string& address) {
@@ -42,7 +42,7 @@ ServerSocket described(Fd socket) {
 
 }  // namespace
 
-ServerSocket listen_on(const std::string& address) {
+ServerSocket listen_on(const std::string& address, std::string_view option) {
   const auto [host, port] = host_and_port(address);
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
@@ -66,7 +66,7 @@ ServerSocket listen_on(const std::string& address) {
   }
   const char* remedy = errno == EADDRINUSE || errno == EACCES ? "another port" : "an address of this machine";
   const char* cause = std::strerror(errno);
-  throw Error(fmt::format("cannot listen on {}: {}; choose {} with --listen", address, cause, remedy));
+  throw Error(fmt::format("cannot listen on {}: {}; choose {} with {}", address, cause, remedy, option));
 }
 
-}  // namespace torchpulse::prometheus
+}  // namespace torchpulse::http

@@ -10,9 +10,14 @@
 #include <string>
 
 #include "base/clock.h"
-#include "present/prometheus/listener.h"
+#include "present/http/listener.h"
 
-namespace torchpulse::prometheus {
+namespace torchpulse::http {
+
+struct Request {
+  std::string path, query;  // before and after the question mark; not decoded
+  std::string host;         // the Host header in lower case; empty unless there is exactly one
+};
 
 struct Response {
   int status = 200;
@@ -30,7 +35,7 @@ struct HttpLimits {
 // The program must ignore SIGPIPE.
 class HttpServer {
  public:
-  using Handler = std::function<Response(std::string_view path)>;
+  using Handler = std::function<Response(const Request&)>;
 
   HttpServer(Fd listener, Handler handler, HttpLimits limits = {});
 
@@ -59,4 +64,4 @@ class HttpServer {
   std::list<Client> clients_;  // the oldest first
 };
 
-}  // namespace torchpulse::prometheus
+}  // namespace torchpulse::http
