@@ -23,12 +23,12 @@ Run diverged_run(const std::string& comment) {
 }
 
 TEST(Silencing, SetsAFindingAsideAndNeverCallsTheRunHealthy) {
-  std::vector<Run> runs = {diverged_run("# torchpulse: ignore"),
+  std::vector<torchpulse::Run> runs = {diverged_run("# torchpulse: ignore"),
                            diverged_run("# noqa  #torchpulse: ignore[stalled, loss-not-finite] as planned"),
                            diverged_run("")};
   runs.back().info.ignored_findings = {"loss-not-finite"};
-  const Run plain = diverged_run("");
-  for (const Run& run : runs) {
+  const torchpulse::Run plain = diverged_run("");
+  for (const torchpulse::Run& run : runs) {
     const Report report = analyze(run);
     EXPECT_THAT(report.findings, IsEmpty());
     EXPECT_EQ(report.verdict, "1 problem found, which is silenced.");
@@ -48,7 +48,7 @@ TEST(Silencing, NeedsTheRightWordsOnTheFindingsOwnLine) {
 }
 
 TEST(Silencing, TheVerdictPointsAtWhatIsLeft) {
-  Run run = diverged_run("# torchpulse: ignore");
+  torchpulse::Run run = diverged_run("# torchpulse: ignore");
   run.info.status = Status::killed;
   run.info.oom_killed = true;
   const Report report = analyze(run);

@@ -9,10 +9,10 @@ namespace torchpulse {
 namespace {
 
 TEST(TrackerFigures, EachRunOfASweepGetsItsOwnSegments) {
-  Run run = samples::paced_run({.steps = 300, .step_ms = 20});
+  torchpulse::Run run = samples::paced_run({.steps = 300, .step_ms = 20});
   Rank& rank = run.ranks[0];
   const int64_t second_ns = run.info.duration_ns;
-  const Run second = samples::paced_run({.steps = 100, .step_ms = 10});
+  const torchpulse::Run second = samples::paced_run({.steps = 100, .step_ms = 10});
   for (Step step : second.main().steps) {
     step.start_ns += second_ns - kSecond;
     rank.steps.push_back(step);
