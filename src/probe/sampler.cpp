@@ -141,11 +141,13 @@ void* run_sampler(void* argument) {
     const Visit visit;
     const bool was_early = std::exchange(prepares, false);
     const bool is_prompt = wants_prompt_handover(sampler, visit);
-    if (was_early && now_ns() < due_ns) {
+    if (was_early) {
+      // This visit came when the training thread chose to let go of the GIL, which is no fair moment for a sample.
+      due_ns = std::max(due_ns, now_ns() + irregular(sampler, kHandoverLead));
       handover.begin();
       continue;
     }
-    look_at_training_thread(visit, was_early ? mean_ns - kHandoverLead : mean_ns, stalled ? silence : 0);
+    look_at_training_thread(visit, mean_ns, stalled ? silence : 0);
     if (stalled) reported_event_ns = last_event;
     mean_ns = mean_pause();
     const int64_t pause_ns = irregular(sampler, mean_ns);

@@ -1,4 +1,4 @@
-"""cudnn.benchmark is on while the size of the images changes, so cuDNN searches for algorithms in most steps.
+r"""cudnn.benchmark is on while the size of the images changes, so cuDNN searches for algorithms in most steps.
 
 Source: https://github.com/pytorch/pytorch/issues/2759
 Needs: cuda

@@ -1,4 +1,4 @@
-"""ResNet-18 on small images, whose GPU waits for Python. The fix replays the step as a CUDA graph.
+r"""ResNet-18 on small images, whose GPU waits for Python. The fix replays the step as a CUDA graph.
 
 Needs: cuda, torchvision
 Finding: launch-bound

@@ -1,4 +1,4 @@
-"""A small transformer, whose GPU waits for Python. The fix replays the step as a CUDA graph, at the same batch size.
+r"""A small transformer, whose GPU waits for Python. The fix replays the step as a CUDA graph, at the same batch size.
 
 Needs: cuda
 Finding: launch-bound

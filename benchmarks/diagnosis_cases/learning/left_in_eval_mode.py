@@ -1,4 +1,4 @@
-"""train() is not called again after validation, so dropout and batch norm stay off.
+r"""train() is not called again after validation, so dropout and batch norm stay off.
 
 Source: https://github.com/wkentaro/pytorch-fcn/issues/57
 Finding: wrong-mode

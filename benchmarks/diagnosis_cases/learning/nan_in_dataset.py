@@ -1,4 +1,4 @@
-"""One cached sample holds a NaN, which comes in the batch of step 150, counted from 0.
+r"""One cached sample holds a NaN, which comes in the batch of step 150, counted from 0.
 
 Source: https://github.com/huggingface/diffusers/issues/7563
 Finding: loss-not-finite

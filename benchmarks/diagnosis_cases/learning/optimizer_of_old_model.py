@@ -3,7 +3,7 @@
 Source: https://github.com/spro/practical-pytorch/issues/9
 Finding: not-learning
 Says: optimizer
-Says: (another|other|different|earlier|old) model|not in the optimizer|none of
+Says: other parameters than the model
 Fix: model = classifier(256) => pass
 """
 

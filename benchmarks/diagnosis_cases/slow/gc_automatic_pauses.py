@@ -1,4 +1,4 @@
-"""A large heap and many short-lived lists set off full garbage collections.
+r"""A large heap and many short-lived lists set off full garbage collections.
 
 Source: https://github.com/AnswerDotAI/ModernBERT/pull/71
 Finding: gc-pauses

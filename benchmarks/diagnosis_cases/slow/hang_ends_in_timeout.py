@@ -17,7 +17,7 @@ class Rows(Dataset):
     def __len__(self):
         return 100
 
-    def __getitem__(self, index):
+    def __getitem__(self, index):  # shows
         time.sleep(14 * (index == 40))  # fault
         return table()
 

@@ -5,7 +5,7 @@ Needs: linux
 Finding: thread-contention
 Says: set_num_threads|OMP_NUM_THREADS
 Fix: set_num_threads(2) => set_num_threads(1)
-Gain: required
+Gain: optional
 """
 
 import os

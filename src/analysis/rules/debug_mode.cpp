@@ -19,14 +19,18 @@ Finding estimated_switch_finding(const RuleInput& input, double lost) {
 
 std::optional<Finding> anomaly_detection(const RuleInput& input) {
   // To test the gradients of one operator, which has about one and a half, for NaN.
-  constexpr double kCheckOnCpu = 25 * kMicrosecond, kChecksOfAnOperator = 1.5;
+  constexpr double kCheckOnCpu = 35 * kMicrosecond, kChecksOfAnOperator = 1.5;
+  // Only the making of a stack's text is timed. Storing and freeing it takes about a third as long again.
+  constexpr double kWholeCostOfAStack = 1.3;
   const auto note = switched_on(input, "anomaly");
   if (!note || !input.trains()) return std::nullopt;
   const HiddenCost stacks = hidden_cost(input, "anomaly-stack");
   const double check = kCheckOnCpu + (input.on_gpu() ? kChecksOfAnOperator * round_trip(input) : 0);
   const double checks = std::min(stacks.calls * check, 0.9 * input.step.phase[Phase::backward]);
+  const double keeping =
+      std::min(kWholeCostOfAStack * stacks.time, std::max(stacks.time, 0.95 * (input.step.phase[Phase::forward] + input.step.phase[Phase::other])));
   // With a wait after every operator, the host no longer works while the GPU does.
-  Finding finding = estimated_switch_finding(input, stacks.time + checks + input.step.gpu.value_or(0));
+  Finding finding = estimated_switch_finding(input, keeping + checks + input.step.gpu.value_or(0));
   finding.location = note->location;
   finding.evidence = fmt::format(
       "Anomaly detection is on. It keeps a Python stack for each operator, and tests each gradient for NaN{}.",

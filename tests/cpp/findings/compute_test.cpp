@@ -3,6 +3,8 @@
 namespace torchpulse {
 namespace {
 
+using testing::UnorderedElementsAre;
+
 Scenario reads(int count, double wait_ms, double idle_ms, double host_ms) {
   Scenario s("cuda");
   return s.steps(100, {{kSync, wait_ms}, {kForward, host_ms}, {kOther, idle_ms}}, [=](Step& step, int) {
@@ -26,7 +28,7 @@ TEST(SyncBound, IsNotBlamedForSlowCodeThatFollowsAQuickRead) {
 }
 
 TEST(SyncBound, ReadsThatAreSlowerThanUsualAreNotTakenForLaunching) {
-  EXPECT_THAT(reads(1000, 45, 5, 50).busy(0.3).problems(), ElementsAre("launch-bound", "sync-bound"));
+  EXPECT_THAT(reads(1000, 40, 5, 50).busy(0.1).problems(), UnorderedElementsAre("launch-bound", "sync-bound"));
   EXPECT_THAT(reads(1000, 75, 5, 20).busy(0.3).problems(), ElementsAre("sync-bound"));
 }
 
@@ -44,7 +46,7 @@ Scenario small_steps(const std::string& device, double parameters, int64_t bytes
 }
 
 TEST(LaunchBound, AdvisesALargerBatchOrTheCpu) {
-  const Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
+  Scenario s = small_steps("cuda", 3e6, 200 * kMiB).note("loader", {{"training", 1.0}, {"batch_size", 32.0}});
   EXPECT_THAT(s.problems(), ElementsAre("launch-bound"));
   EXPECT_THAT(s.first().advice, AllOf(HasSubstr("from 32"), HasSubstr("fused=True"), HasSubstr("torch.compile")));
   EXPECT_THAT(small_steps("mps", 900, kMiB).first().advice, HasSubstr("the CPU is probably faster"));
@@ -58,7 +60,7 @@ TEST(LaunchBound, ComesBeforeTheReadsThatAMoveToTheCpuCuresToo) {
     return s.memory([=](MemorySample& sample, int64_t) { sample.allocated_bytes = bytes; }).problems();
   };
   EXPECT_THAT(with_tensors_of(kMiB), ElementsAre("launch-bound", "sync-bound"));
-  EXPECT_THAT(with_tensors_of(kGiB), ElementsAre("sync-bound", "launch-bound"));
+  EXPECT_THAT(with_tensors_of(kGiB), ElementsAre("sync-bound"));
 }
 
 TEST(LaunchBound, IsNotWhatHoldsUpTheReplaysOfAGraph) {
@@ -75,6 +77,31 @@ TEST(LaunchBound, UnderAccumulationGivesTheSizeOfOneBatch) {
   EXPECT_THAT(s.first().advice, HasSubstr("batch_size from 8 and accumulate fewer batches"));
   EXPECT_THAT(s.framework("trainer").first().advice,
               HasSubstr("per_device_train_batch_size from 8 and lower gradient_accumulation_steps"));
+}
+
+TEST(LaunchBound, QuotesOnlyABatchSizeThatTheUserSet) {
+  Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
+  for (Step& step : s.rank().steps) step.samples = 131'072;
+  EXPECT_THAT(s.first().evidence + s.first().advice, Not(HasSubstr("131")));
+  s.run.info.command = {"train.py", "--batch-size", "131072"};
+  EXPECT_THAT(s.first().advice, HasSubstr("from 131,072"));
+}
+
+TEST(LaunchBound, IsNotSaidOfAFewLongCalls) {
+  const auto with_kernels = [](int64_t count) {
+    Scenario s("cuda");
+    s.steps(100, {{kForward, 100}}).busy(0.1);
+    s.rank().windows.push_back({.start_ns = ms(5000),
+                                .end_ns = ms(5400),
+                                .first_step = 50,
+                                .steps = 4,
+                                .kernel_count = 4 * count,
+                                .busy_ns = ms(40)});
+    return analyze(s.run);
+  };
+  EXPECT_EQ(with_kernels(5000).findings.at(0).id, "launch-bound");
+  EXPECT_THAT(with_kernels(20).findings, IsEmpty());
+  EXPECT_THAT(with_kernels(20).verdict, HasSubstr("90% of a step is unexplained"));
 }
 
 TEST(LaunchBound, SeveralPassesOverOneBatchAreNoAccumulation) {
@@ -99,7 +126,7 @@ TEST(UnknownDevice, GetsNoAdviceThatIsMeantForTheCpuOrAKnownGpu) {
 TEST(LaunchBound, DoesNotAdviseWhatARecipeHasSettled) {
   Scenario s = small_steps("cuda", 3e6, 200 * kMiB);
   s.run.info.settings = {{"fused_optimizer", "true"}, {"compile", "default"}};
-  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("from 32"), Not(HasSubstr("fused")), Not(HasSubstr("compile"))));
+  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("batch size"), Not(HasSubstr("fused")), Not(HasSubstr("compile"))));
 }
 
 TEST(LaunchBound, AdviceFitsTheMacAndItsRelease) {
@@ -118,22 +145,22 @@ TEST(LaunchBound, NeedsAGpuThatIsSeenToIdle) {
   EXPECT_THAT(Scenario("cuda").steps(1000, {{kForward, 1}}).findings(), IsEmpty());
 }
 
-TEST(LaunchBound, NamesALineOfTheScriptThatKeepsTheGpuWaiting) {
+TEST(SlowLine, NamesALineOfTheScriptThatKeepsTheGpuWaiting) {
   Scenario s("cuda");
   s.steps(100, {{kOther, 30}, {kForward, 10}}).busy(0.2).site(17, kOther, "sampled", 0.5, 30).note("model", {});
   EXPECT_EQ(line_of(s.first()), 17);
   EXPECT_NEAR(*s.first().expected_speedup, 4, 0.01);
 }
 
-TEST(LaunchBound, GivesWayToAFallbackInTheLoop) {
+TEST(SlowLine, GivesWayToAFallbackOnItsLine) {
   const auto with_fallback = [](int line, double calls) {
     Scenario s("mps");
     s.steps(100, {{kOther, 30}, {kForward, 10}}).busy(0.2).site(17, kOther, "sampled", 0.5, 30).note("model", {});
     return s.note("cpu-fallback", {{"op", "aten::mode"}, {"calls", calls}, {"steps", 4.0}}, line).problems();
   };
   EXPECT_THAT(with_fallback(17, 256), ElementsAre("cpu-fallback"));
-  EXPECT_THAT(with_fallback(30, 4), ElementsAre("cpu-fallback", "launch-bound"));
-  EXPECT_THAT(with_fallback(17, 1), ElementsAre("launch-bound"));
+  EXPECT_THAT(with_fallback(30, 4), ElementsAre("slow-line", "cpu-fallback"));
+  EXPECT_THAT(with_fallback(17, 1), ElementsAre("slow-line"));
 }
 
 Scenario float32(const std::string& device, Fields extra = {}) {

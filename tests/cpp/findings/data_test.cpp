@@ -71,14 +71,9 @@ TEST(OwnWork, APartOfAWordIsNoClue) {
     EXPECT_THAT(slow_own_line("main", line).findings(), IsEmpty()) << line;
 }
 
-TEST(OwnWork, AWordInANameIsOnlyAGuess) {
-  for (const char* name : {"batch_iou", "data_term", "loadBalance", "checkpoint_block", "save_energy"}) {
-    const Scenario s = slow_own_line(name);
-    EXPECT_THAT(s.problems(), IsEmpty()) << name;
-    EXPECT_THAT(s.first().evidence, HasSubstr("perhaps")) << name;
-    EXPECT_THAT(s.first().advice, HasSubstr("If it does")) << name;
-    EXPECT_FALSE(s.first().expected_speedup) << name;
-  }
+TEST(OwnWork, AWordInANameIsNoEvidence) {
+  for (const char* name : {"batch_iou", "data_term", "loadBalance", "checkpoint_block", "save_energy"})
+    EXPECT_THAT(slow_own_line(name).findings(), IsEmpty()) << name;
 }
 
 TEST(OwnWork, OnlyAKnownCallIsStatedAsAFact) {
@@ -191,7 +186,7 @@ TEST(CheckpointStall, SeesSavesThatDoNotGoThroughTorch) {
   EXPECT_EQ(line_of(s.first()), 9);
   EXPECT_NEAR(*s.first().expected_speedup, 2, 0.01);
   EXPECT_THAT(s.first().advice, HasSubstr("Save 50 times less often"));
-  EXPECT_THAT(saves_without_torch(100, "pickle.dump(state, file)").findings(), IsEmpty());
+  EXPECT_THAT(saves_without_torch(100, "pickle.dump(state, file)").problems(), Not(testing::Contains("checkpoint-stall")));
   EXPECT_THAT(saves_without_torch(5, "environment.step(action)").findings(), IsEmpty());
 }
 

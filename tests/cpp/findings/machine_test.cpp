@@ -58,7 +58,7 @@ Scenario underbooked(const Milliseconds& phases, double clock_mhz, double others
 }
 
 TEST(LaunchBound, IsNotSaidOfAMacsGpuThatWorksAtFullSpeedForNobodyElse) {
-  const Milliseconds phases = {{kForward, 100}};
+  const Milliseconds phases = {{kForward, 40}};
   EXPECT_THAT(underbooked(phases, 1390, 0.02).problems(), IsEmpty());
   EXPECT_NEAR(*analyze(underbooked(phases, 1390, 0.02).run).summary.gpu_busy, 0.97, 1e-6);
   EXPECT_THAT(underbooked(phases, 400, 0.02).problems(), ElementsAre("launch-bound"));

@@ -12,7 +12,9 @@ TEST(RoundTrip, EveryFieldComesBack) {
   for (int seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     const TemporaryFolder folder;
-    const auto run = RunMaker(seed).run(seed % 4, seed * seed / 3);
+    RunMaker maker(seed);
+    auto run = maker.run(seed % 4, seed * seed / 3);
+    maker.add_later_fields(run);
     save_run(run, folder.path());
     expect_same(load_run(folder.path()), run);
   }

@@ -36,6 +36,10 @@ class RunText {
     line("device", d.type, d.name, d.available, d.cores, d.memory_limit_bytes, d.max_clock_mhz, d.capability);
     for (const Site& s : r.sites)
       line("site", s.location, s.phase, s.call, s.calls, s.steps, s.time_ns, s.idle_ns, s.bytes);
+    for (const Stack& s : r.stacks) {
+      line("stack", s.location, s.caller, s.phase, s.callee, s.role, s.part, s.in_pytorch, s.without_pytorch,
+           s.in_library, s.samples, s.steps, s.python_ns, s.native_ns, s.blocked_ns, s.queued_ns, s.segment);
+    }
     for (const Note& n : r.notes) {
       line("note", n.kind, n.time_ns, n.step, n.location);
       for (const auto& field : n.fields)
@@ -106,8 +110,8 @@ class RunMaker {
     RunInfo& i = run.info;
     fill(i.name, i.working_folder, i.torchpulse_version, i.duration_ns, i.exit_code, i.signal, i.recorder_pid, i.host,
          i.system, i.system_version, i.cpu_name, i.cpu_cores, i.host_memory_bytes, i.gpu_timing,
-         i.command.emplace_back(), i.gpu_names.emplace_back(), i.missing.emplace_back(),
-         i.ignored_findings.emplace_back(), i.environment["A"], i.settings["b"]);
+         i.command.emplace_back(), i.gpu_names.emplace_back(), i.missing.emplace_back(), i.environment["A"],
+         i.settings["b"]);
     i.start_unix_ns = 1'800'000'000'123'456'789;
     i.status = static_cast<Status>(1 + below(3));
     i.oom_killed = below(2);
@@ -117,6 +121,16 @@ class RunMaker {
       for (int step = 0; step < steps; ++step) add_step(rank);
     }
     return run;
+  }
+
+  // Apart from run(), whose dice must keep giving what the fixture of format 1 holds.
+  void add_later_fields(Run& run) {
+    fill(run.info.ignored_findings.emplace_back());
+    for (Rank& rank : run.ranks) {
+      Stack& s = rank.stacks.emplace_back(Stack{.phase = Phase::forward, .in_pytorch = true, .in_library = true});
+      fill(s.location, s.caller, s.callee, s.role, s.part, s.samples, s.steps, s.python_ns, s.native_ns, s.blocked_ns,
+           s.queued_ns);
+    }
   }
 
  private:
