@@ -50,9 +50,15 @@ bool mostly_evaluates(const rules::RuleInput& input) {
 }
 
 // What a gradient flows through, such as a loss, takes about as long again in the backward pass. A script without a
-// Module does all of its work in this way.
+// Module does all of its work in this way. Other work, such as clipping, is needed only while it is slight.
 double needed_outside_model(const rules::RuleInput& input, const rules::HostTime& host) {
-  const double outside = host.in_operators(Phase::other), backward = input.step.phase[Phase::backward];
+  constexpr double kSlightShare = 0.1;
+  double beside = 0;
+  for (const rules::HostLine& line : host.lines()) {
+    if (line.is_beside_training && line.work == rules::HostWork::operators) beside += line.time;
+  }
+  const double outside = host.in_operators(Phase::other) - std::max(beside - kSlightShare * input.step.time, 0.0);
+  const double backward = input.step.phase[Phase::backward];
   const bool has_model_pass = input.step.phase[Phase::forward] > 0 || backward > 0;
   return has_model_pass ? std::min(outside, std::max(2 * backward, input.step.phase[Phase::forward] / 2)) : outside;
 }

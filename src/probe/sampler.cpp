@@ -99,10 +99,11 @@ void look_at_training_thread(const Visit& visit, int64_t pause_ns, int64_t stall
   if (!frame) return;
   if (stalled_ns > 0) emit_text(wire::Stall{site_of(frame), stalled_ns}.pack(), stack_of(frame));
   if (state.now.in_wait || state.muted > 0) return;
-  wire::Sample sample = read_stack(frame);
-  sample.activity = visit.activity;
-  sample.weight_ns = pause_ns + visit.waited_ns;
-  emit(sample.pack());
+  std::optional<wire::Sample> sample = read_stack(frame);
+  if (!sample) return;
+  sample->activity = visit.activity;
+  sample->weight_ns = pause_ns + visit.waited_ns;
+  emit(sample->pack());
 }
 
 // Only a script with long stretches of Python needs it. Threads of its own that compete for the GIL would feel it.

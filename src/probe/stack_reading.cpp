@@ -143,7 +143,7 @@ std::string_view role_of(const FunctionFacts& function, const FunctionFacts& cal
 // PyTorch also has tools that are no part of training.
 bool is_training_machinery(const FunctionFacts& function) {
   if (function.package() == "torchpulse") return true;
-  return function.package() == "torch" && function.name != "__repr__" && function.name != "state_dict" &&
+  return function.package() == "torch" && function.name != "__repr__" && !function.name.ends_with("state_dict") &&
          !mentions(function.module, {"tensorboard", "serialization", "cuda.memory", "profiler.profiler", ".hub"});
 }
 
@@ -212,7 +212,7 @@ void note_loop_functions(PyFrameObject* frame, bool anew) {
   mark_loop(frames_from(frame), 0);
 }
 
-wire::Sample read_stack(PyFrameObject* innermost) {
+std::optional<wire::Sample> read_stack(PyFrameObject* innermost) {
   using wire::Sample;
   const StackFrames frames = frames_from(innermost);
   mark_loop(frames,
@@ -227,13 +227,15 @@ wire::Sample read_stack(PyFrameObject* innermost) {
   const size_t user = innermost_that(frames, [](auto& it) { return it.kind == FileKind::user; });
   const size_t loop = innermost_that(frames, [](auto& it) { return it.runs_loop && it.kind != FileKind::runtime; });
   const size_t line = outside_comprehensions(frames, loop < user ? line_in_library(frames, loop, with_role) : user);
-  if (line >= frames.size()) return {};
+  if (line >= frames.size()) return Sample();
+  // The jump back to a loop's start may have no line.
+  if (PyFrame_GetLineNumber(reinterpret_cast<PyFrameObject*>(frames[line].frame.get())) <= 0) return std::nullopt;
 
   const auto under = std::span(frames).first(line);
   const FunctionFacts* callee = callee_in(under);
-  const bool in_pytorch =
-      (callee && is_training_machinery(*callee)) ||
-      std::any_of(under.begin(), under.end(), [](auto& it) { return owns_its_calls(*it.function); });
+  const bool is_owned = std::any_of(under.begin(), under.end(), [](auto& it) { return owns_its_calls(*it.function); });
+  const bool in_pytorch = is_owned || (callee && is_training_machinery(*callee));
+  if (is_owned || (callee && callee->package() == "torchpulse")) callee = nullptr;
   Sample sample{.site = site_at(frames[line].frame), .caller = caller_site(frames, line)};
   if (in_pytorch) {
     sample.traits |= Sample::kInPyTorch;
@@ -243,8 +245,7 @@ wire::Sample read_stack(PyFrameObject* innermost) {
   // The package behind a console script is the user's program.
   if (loop < user && user < frames.size() && !frames[user].function->is_launcher) sample.traits |= Sample::kInLibrary;
   const std::string part = role.empty() ? "" : frames[with_role].function->qualified_name;
-  sample.detail =
-      detail_number((callee && !in_pytorch ? public_name(*callee) : "") + '\n' + std::string(role) + '\n' + part);
+  sample.detail = detail_number((callee ? public_name(*callee) : "") + '\n' + std::string(role) + '\n' + part);
   return sample;
 }
 

@@ -1,6 +1,8 @@
 // What a stack says about the work that is being done. Nothing here runs Python code, and all of it needs the GIL.
 #pragma once
 
+#include <optional>
+
 #include "probe/object.h"
 #include "wire/records.h"
 
@@ -10,6 +12,6 @@ namespace torchpulse::probe {
 void note_loop_functions(PyFrameObject* frame, bool anew);
 
 // The line, what it has called and its role. The caller adds the activity and the weight.
-wire::Sample read_stack(PyFrameObject* innermost);
+std::optional<wire::Sample> read_stack(PyFrameObject* innermost);
 
 }  // namespace torchpulse::probe

@@ -44,6 +44,7 @@ class StackTotals {
                   .in_pytorch = (key.traits & wire::Sample::kInPyTorch) != 0,
                   .without_pytorch = (key.traits & wire::Sample::kWithoutPyTorch) != 0,
                   .in_library = (key.traits & wire::Sample::kInLibrary) != 0,
+                  .after_backward = (key.traits & wire::Sample::kAfterBackward) != 0,
                   .samples = total.samples,
                   .steps = total.steps,
                   .python_ns = python_ns,

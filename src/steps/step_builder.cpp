@@ -97,6 +97,7 @@ void StepBuilder::enter(const wire::Event& event) {
 }
 
 void StepBuilder::enter_loader(const wire::Fetch& fetch) {
+  after_backward_ = false;
   if (fetch.begins_pass) {
     end_fetch_of_evaluation();
     samples_.waiting().restart(fetch.loader);
@@ -109,6 +110,7 @@ void StepBuilder::enter_loader(const wire::Fetch& fetch) {
 }
 
 void StepBuilder::enter_forward(const wire::Forward& forward) {
+  after_backward_ = false;
   if (!forward.is_model) return;
   const StepSource source = rule_.source;
   // The script marks its own steps, and may do no more in them than call a model.
@@ -137,6 +139,7 @@ void StepBuilder::enter_forward(const wire::Forward& forward) {
 
 void StepBuilder::enter_backward(const wire::Backward& backward) {
   if (backward.builds_graph) return;
+  after_backward_ = true;
   passes_.note_backward();
   begin_step_work();
   samples_.begin_backward(backward, part_.step);
@@ -213,7 +216,8 @@ void StepBuilder::leave_named(uint32_t name) {
   note_call(RegularCalls::Kind::named_phase, name, span->phase.value_or(Phase::other));
 }
 
-void StepBuilder::add_sample(const wire::Sample& sample) {
+void StepBuilder::add_sample(wire::Sample sample) {
+  if (after_backward_ && clock_.between_spans()) sample.traits |= wire::Sample::kAfterBackward;
   if (open().samples.size() < StepPart::kMaxListed) open().samples.push_back({sample, phase_for(clock_.plain_phase())});
 }
 

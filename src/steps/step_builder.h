@@ -51,7 +51,7 @@ class StepBuilder {
   void wait(const wire::Wait& wait, int64_t end_ns, bool is_mark);
   void explicit_step(const wire::ExplicitStep& step);
   void leave_named(uint32_t name);
-  void add_sample(const wire::Sample& sample);
+  void add_sample(wire::Sample sample);
 
   void begin_step_work();
   void end_fetch(bool as_evaluation);
@@ -74,6 +74,7 @@ class StepBuilder {
   PassClassifier passes_;
   SampleCounter samples_;
   Stage stage_ = Stage::before_first_step;
+  bool after_backward_ = false;  // no batch has been fetched since, and no module called
   StepPart part_;
   StepPart fetched_;  // the time from a fetch on, while the pass is `fetching`
   struct OpenMark {

@@ -97,6 +97,7 @@ void keys(Visit visit, Stack& stack) {
   visit("in_pytorch", stack.in_pytorch);
   visit("without_pytorch", stack.without_pytorch);
   visit("in_library", stack.in_library);
+  visit("after_backward", stack.after_backward);
   visit("samples", stack.samples);
   visit("steps", stack.steps);
   visit("python_ns", stack.python_ns);

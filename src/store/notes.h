@@ -458,18 +458,20 @@ struct ModelLookNote : NoteOrigin {
   NoteCount look;
   NoteCount id;
   NoteText class_name;
-  NoteCount steps;                // of the look
-  NoteCount trainable;            // tensors that require a gradient
-  NoteCount strays;               // tensors with a gradient that no optimizer holds
-  NoteText stray;                 // the name of the first
-  NoteFlag changed;               // a sampled weight, during the look
-  NoteFlag changed_before;        // between the look before and this one
-  NoteCount passes;               // backward passes after a call with gradients
-  NoteCount eval_passes;          // those with no call in training mode
-  NoteCount dropouts;             // layers that the mode affects, among those being trained
-  NoteCount norms;                // the same for batch norm
-  NoteFlag fresh_norms;           // they have never gathered statistics
-  NoteFlag mixed_modes;           // some of those layers are not in the model's mode
+  NoteCount steps;          // of the look
+  NoteCount trainable;      // tensors that require a gradient
+  NoteCount strays;         // tensors with a gradient that no optimizer holds
+  NoteText stray;           // the name of the first
+  NoteCount unlisted;       // layers or parameters in one plain list or dict, with a gradient that no optimizer applies
+  NoteText unlisted_in;     // the name of that list
+  NoteFlag changed;         // a sampled weight, during the look
+  NoteFlag changed_before;  // between the look before and this one
+  NoteCount passes;         // backward passes after a call with gradients
+  NoteCount eval_passes;    // those with no call in training mode
+  NoteCount dropouts;       // layers that the mode affects, among those being trained
+  NoteCount norms;          // the same for batch norm
+  NoteFlag fresh_norms;     // they have never gathered statistics
+  NoteFlag mixed_modes;     // some of those layers are not in the model's mode
   NoteCount training_calls;       // in training mode, without gradients
   NoteCount training_call_steps;  // with such a call
   NoteFlag was_training;          // it has ever been called with gradients in training mode
@@ -483,6 +485,8 @@ struct ModelLookNote : NoteOrigin {
     visit("trainable", trainable);
     visit("strays", strays);
     visit("stray", stray);
+    visit("unlisted", unlisted);
+    visit("unlisted_in", unlisted_in);
     visit("changed", changed);
     visit("changed_before", changed_before);
     visit("passes", passes);

@@ -120,6 +120,7 @@ struct Stack {
   bool in_pytorch = false;       // the line has called PyTorch's Python code, or a model
   bool without_pytorch = false;  // the work is evidently another library's, such as NumPy's
   bool in_library = false;       // `location` is a library's
+  bool after_backward = false;   // and before the next batch or module call, so it is no part of the loss
   int64_t samples = 0;
   int64_t steps = 0;       // with a sample
   int64_t python_ns = 0;   // it ran with Python's lock: Python, or native code that is no operator of PyTorch's

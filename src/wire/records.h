@@ -243,7 +243,8 @@ struct ModelDefinition {
 // The stack sampler has looked at the training thread. Stack in store/run.h explains the fields.
 struct Sample {
   enum class Activity : uint8_t { python, native, blocked, queued };
-  enum Trait : uint8_t { kInPyTorch = 1, kWithoutPyTorch = 2, kInLibrary = 4 };
+  // The recorder adds the last.
+  enum Trait : uint8_t { kInPyTorch = 1, kWithoutPyTorch = 2, kInLibrary = 4, kAfterBackward = 8 };
 
   uint32_t site = 0;
   uint32_t caller = 0;  // a site

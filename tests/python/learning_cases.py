@@ -119,6 +119,34 @@ def constant_loss():
     return model
 
 
+class Listed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.rest = network(), [nn.Linear(4, 4).to(DEVICE) for _ in range(2)]
+
+    def forward(self, x):
+        return self.rest[1](self.rest[0](self.first(x)))
+
+
+def train_listed(give_all):
+    model = Listed()
+    others = [weight for layer in model.rest for weight in layer.parameters()] if give_all else []
+    optimizer = torch.optim.SGD([*model.parameters(), *others], 0.1)
+    for _ in range(60):
+        update(optimizer, loss_of(model))
+    return model
+
+
+@case("not-learning", "`rest` is a plain Python collection")
+def layers_in_a_list():
+    return train_listed(give_all=False)
+
+
+@case()
+def a_list_whose_weights_the_optimizer_has():
+    return train_listed(give_all=True)
+
+
 @case("not-learning", "rounded to bfloat16")
 def lost_to_rounding():
     model = network().bfloat16()

@@ -111,7 +111,7 @@ def test_slow_dataset_slow_save_and_nan_loss(project):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
         scaler = torch.cuda.amp.GradScaler(enabled=False)
         for step, batch in enumerate(torch.utils.data.DataLoader(Slow(), batch_size=4)):  # data
-            with torch.autocast("cpu"), torch.autocast("cuda", enabled=False):
+            with torch.autocast("cuda", enabled=False):
                 loss = model(batch).square().mean()
             optimizer.zero_grad()
             loss.backward()

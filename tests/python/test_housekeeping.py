@@ -48,7 +48,12 @@ def test_a_name_works_wherever_a_folder_does(project):
     assert (project.folder / "torchpulse-runs/.gitignore").read_text().endswith("\n*\n")
 
     project.torchpulse("delete", "data", "torchpulse-runs/far/")
-    assert sorted(path.name for path in project.folder.rglob("*")) == [".gitignore", "data", "input.txt", "torchpulse-runs"]
+    assert sorted(path.name for path in project.folder.rglob("*")) == [
+        ".gitignore",
+        "data",
+        "input.txt",
+        "torchpulse-runs",
+    ]
 
 
 def test_the_latest_runs_are_those_that_began_last(project):

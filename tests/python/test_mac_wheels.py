@@ -18,7 +18,7 @@ FOR_CUDA = re.compile(r"_cuda_|CUDA|NVIDIA|STATUS_ALLOC_FAILED|error: out of mem
 OF_OTHER_LIBRARIES = {
     *("_SimpleCData", "_bootstrap_inner", "_callback", "_current_frames", "_default_context", "_exit", "_target"),
     *("_ipython_magic_output_can_be_silenced", "_mmap", "_rand", "_original_forward"),
-    *("_filename_map", "_finalizer_registry", "_inheriting"),
+    *("_filename_map", "_finalizer_registry", "_inheriting", "_on_"),
 }
 SAID_BY_THE_SYSTEM = {"Cannot allocate memory", "std::bad_alloc", "signal: Killed", "SIGKILL", "MemoryError"}
 SAID_BY_METAL = {"Insufficient Memory", "Impacting Interactivity", "GPU Hang", "GPU Timeout", "victim of GPU error"}

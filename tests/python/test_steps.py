@@ -66,7 +66,7 @@ def test_a_buffer_that_fills_is_named_and_is_no_leak(loops):
 
 def test_the_python_calls(loops):
     report = loops.report("explicit")
-    assert report["scalars"] == {"rate": 5, "tensor": 2}
+    assert report["scalars"].items() >= {"rate": 5, "tensor": 2, "learning_rate": 0.01}.items()
     assert report["phases"]["data"] > 0 and report["named_phases"]["两 updates"] > 0
     assert loops.results["memory"]["process_bytes"] > 0
     assert (loops.results["memory"]["allocated_bytes"] is None) == (loops.results["device"] == "cpu")

@@ -116,7 +116,9 @@ def test_wandb(project):
         summary = runs[name]["summary"]
         assert summary["torchpulse/summary/steps"] == segment["steps"]["count"]
         assert summary["torchpulse/summary/step_ms"] == pytest.approx(segment["steps"]["median_ms"], rel=0.2)
-        assert ("loss-not-finite (critical) at training.py:" in summary["torchpulse/findings"]) == (name == "unfinished")
+        assert ("loss-not-finite (critical) at training.py:" in summary["torchpulse/findings"]) == (
+            name == "unfinished"
+        )
 
 
 def test_mlflow(project):
@@ -137,7 +139,9 @@ def test_mlflow(project):
         print([fluent, batched, train(lambda step: None, poison=float("nan"))])
     """
     counts, runs = record(project, "mlflow", script, READ_MLFLOW)
-    assert {name: run["status"] for name, run in runs.items()} == dict.fromkeys(["fluent", "client", "unfinished"], "FINISHED")
+    assert {name: run["status"] for name, run in runs.items()} == dict.fromkeys(
+        ["fluent", "client", "unfinished"], "FINISHED"
+    )
     for name, count in zip(("fluent", "client"), counts, strict=False):
         points = runs[name]["points"]
         assert sorted(points["mine"]) == [[10 * step, step] for step in range(count)]

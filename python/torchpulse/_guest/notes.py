@@ -269,6 +269,8 @@ class ModelLook(Note):
     trainable: int
     strays: int
     stray: str | None = None
+    unlisted: int | None = None
+    unlisted_in: str | None = None
     changed: bool | None = None
     changed_before: bool | None = None
     passes: int

@@ -29,7 +29,7 @@ _inherited: list[Recording] = []
 
 
 class Recording:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, is_block: bool) -> None:
         self.torch = torch
         self.adapter = _devices.Adapter(torch, None)
         self._first_step_ns = 0
@@ -42,7 +42,7 @@ class Recording:
         self._look_at_device = guarded(lambda look, *steps: getattr(self.adapter, look)(*steps), "kernel timing")
         self.sample_memory = guarded(self._sample_memory, "memory")
         self._first_steps = guarded(self._describe_loop, "set-up")
-        progress = Progress()
+        progress = Progress(user_code.user_frame() if is_block else None)
         self._tick_progress = guarded(progress.tick, "progress")
         self._before_pass = guarded(progress.before_pass, "progress")
 
@@ -186,7 +186,7 @@ def start(torch: Any, address: str, at_exit: bool = True) -> bool:
     # multiprocessing's children are mostly data workers, and get a ring only once they show otherwise.
     if "--multiprocessing-fork" in sys.orig_argv or any("multiprocessing.forkserver" in word for word in sys.orig_argv):
         _probe.disconnect(True)
-    elif not _connect(torch, address):
+    elif not _connect(torch, address, is_block=not at_exit):
         return False
     active.probe = _probe
     _mind_the_sampler()
@@ -221,13 +221,13 @@ def _wake(torch: Any, address: str) -> None:
             utilities.Finalize(None, finish, exitpriority=0)
 
 
-def _connect(torch: Any, address: str) -> bool:
+def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     global _current
     if not _probe.connect(address):
         return False
     if _current is not None:
         _inherited.append(_current)
-    _current = Recording(torch)
+    _current = Recording(torch, is_block)
     _probe.configure(_current.callbacks())
     guarded(_current.describe_process)()
     _probe.enable_sampler(_whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)

@@ -28,7 +28,8 @@ std::optional<Finding> anomaly_detection(const RuleInput& input) {
   const double check = kCheckOnCpu + (input.on_gpu() ? kChecksOfAnOperator * round_trip(input) : 0);
   const double checks = std::min(stacks.calls * check, 0.9 * input.step.phase[Phase::backward]);
   const double keeping =
-      std::min(kWholeCostOfAStack * stacks.time, std::max(stacks.time, 0.95 * (input.step.phase[Phase::forward] + input.step.phase[Phase::other])));
+      std::min(kWholeCostOfAStack * stacks.time,
+               std::max(stacks.time, 0.95 * (input.step.phase[Phase::forward] + input.step.phase[Phase::other])));
   // With a wait after every operator, the host no longer works while the GPU does.
   Finding finding = estimated_switch_finding(input, keeping + checks + input.step.gpu.value_or(0));
   finding.location = note->location;

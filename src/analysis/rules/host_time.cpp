@@ -40,7 +40,7 @@ struct LineSamples {
   const Stack* costliest = nullptr;
   const Stack* costliest_call = nullptr;  // of those with a callee
   double python = 0, native = 0, blocked = 0, queued = 0;
-  double in_other_library = 0, in_calls = 0;
+  double in_other_library = 0, in_calls = 0, after_backward = 0;
   int64_t samples = 0, steps = 0;
 
   double all() const { return python + native + blocked + queued; }
@@ -55,6 +55,7 @@ struct LineSamples {
     queued += static_cast<double>(stack.queued_ns);
     if (stack.without_pytorch) in_other_library += weight;
     if (!stack.callee.empty()) in_calls += weight;
+    if (stack.after_backward) after_backward += weight;
     samples += stack.samples;
     steps = std::max(steps, stack.steps);
   }
@@ -93,6 +94,8 @@ std::vector<HostLine> lines_of(const RuleInput& input, const std::vector<Stack>&
     const Phase phase = line.costliest->phase;
     if (line.all() <= 0) continue;
     const double scale = std::min(input.step.phase[phase] / sampled[phase], input.per_step(kMostSampleScale));
+    const bool is_beside = input.rank.source == StepSource::optimizer && phase == Phase::other &&
+                           input.step.phase[Phase::forward] > 0 && line.after_backward >= kNearlyAllOfLine * line.all();
     const auto add = [&](HostWork work, double weight, double python) {
       if (weight <= 0) return;
       lines.push_back({.stack = line.costliest,
@@ -100,12 +103,16 @@ std::vector<HostLine> lines_of(const RuleInput& input, const std::vector<Stack>&
                        .callee = callee_of(line),
                        .time = scale * weight,
                        .python_time = scale * python,
+                       .is_beside_training = is_beside,
                        .samples = std::llround(static_cast<double>(line.samples) * weight / line.all()),
                        .steps = line.steps});
     };
     const HostWork work = work_of(line);
     // A thread that sleeps anyway loses nothing to the others.
-    const double queued = work == HostWork::waiting && line.blocked > line.queued ? 0 : line.queued;
+    const bool sleeps = work == HostWork::waiting && line.blocked > line.queued;
+    // A library's call that keeps meeting another thread has probably given that thread its work, as a logger does.
+    const bool feeds_thread = work == HostWork::library && 4 * line.queued < 3 * line.all();
+    const double queued = sleeps || feeds_thread ? 0 : line.queued;
     add(work, line.all() - queued, line.python);
     add(HostWork::queued, queued, 0);
   }

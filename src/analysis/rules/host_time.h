@@ -23,7 +23,8 @@ struct HostLine {
   HostWork work = HostWork::operators;
   std::string callee;  // the library function under the line, if that is known
   double time = 0;
-  double python_time = 0;  // the part of `time` with Python's lock
+  double python_time = 0;           // the part of `time` with Python's lock
+  bool is_beside_training = false;  // no gradient flows through it, and it is not the update either
   int64_t samples = 0;
   int64_t steps = 0;  // with a sample, at least
 

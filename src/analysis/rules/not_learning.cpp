@@ -167,7 +167,8 @@ std::optional<Finding> rounded_updates(const RuleInput& input, const std::vector
   const auto is_lost = [limit](const UpdateLookNote& note) {
     return note.changed_share && *note.changed_share < limit;
   };
-  const bool warms_up = history.size() < 2 || update.last_rate > history[history.size() - 2].last_rate;
+  const bool warms_up = history.size() < 2 || update.last_rate > history[history.size() - 2].last_rate ||
+                        (update.first_rate && update.last_rate > update.first_rate);
   if (warms_up || !(update.last_rate > 0) || !std::all_of(history.begin(), history.end(), is_lost)) return std::nullopt;
   const bool learns_anyway = loss_has_fallen(input.rank);
   if (learns_anyway && !is_half_precision(update.dtype)) return std::nullopt;
@@ -207,6 +208,26 @@ std::optional<Finding> left_out_weights(const RuleInput& input, const LearningLo
                  .weight = 0.1};
 }
 
+// A list of one is also the usual way to keep a teacher out of a model's parameters on purpose.
+std::optional<Finding> unlisted_layers(const LearningLook& look) {
+  for (const ModelLookNote& model : look.models) {
+    if (!(model.unlisted > 0)) continue;
+    const std::string holder = model.unlisted_in.value_or("?");
+    return Finding{.severity = model.unlisted > 1 ? Severity::warning : Severity::info,
+                   .location = model.location,
+                   .evidence = fmt::format("Part of {} is not trained. Its `{}` is a plain Python collection, so "
+                                           "parameters() leaves out the {} with weights in it. They get gradients that "
+                                           "no optimizer applies.",
+                                           model.class_name.value_or("the model"), holder,
+                                           counted(static_cast<double>(model.unlisted.value_or(0)), "item")),
+                   .advice = fmt::format("Make `{}` an nn.ModuleList, nn.ModuleDict or nn.ParameterList. If they are "
+                                         "meant to stay fixed, call requires_grad_(False) on them.",
+                                         holder),
+                   .weight = 0.9};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Findings not_learning(const RuleInput& input) {
@@ -217,17 +238,19 @@ Findings not_learning(const RuleInput& input) {
 
   const auto has_updates = [](const LearningLook& look) { return !look.updates.empty(); };
   const auto latest = std::find_if(looks.rbegin(), looks.rend(), has_updates);
-  if (latest == looks.rend() || latest->weights_moved() != true) return {};
+  if (latest == looks.rend()) return {};
+  const bool moved = latest->weights_moved() == true;
   Findings findings;
   for (const UpdateLookNote& update : latest->updates) {
     const std::vector<UpdateLookNote> history = history_of(update, looks);
-    if (auto finding = dead_optimizer(input, history, *latest)) {
+    if (auto finding = moved ? dead_optimizer(input, history, *latest) : std::nullopt) {
       findings.push_back(std::move(*finding));
     } else if (auto rounded = rounded_updates(input, history)) {
       findings.push_back(std::move(*rounded));
     }
   }
-  if (auto finding = findings.empty() ? left_out_weights(input, *latest) : std::nullopt)
+  if (auto finding = moved ? unlisted_layers(*latest) : std::nullopt) findings.push_back(std::move(*finding));
+  if (auto finding = moved && findings.empty() ? left_out_weights(input, *latest) : std::nullopt)
     findings.push_back(std::move(*finding));
   return findings;
 }

@@ -51,6 +51,8 @@ std::vector<SlowCode> group_lines(const RuleInput& input, const std::vector<cons
   constexpr size_t kMostGroups = 16, kMostLines = 128;
   std::vector<SlowCode> groups;
   for (const HostLine* line : std::span(lines).first(std::min(lines.size(), kMostLines))) {
+    // One long pause is no part of what its neighbours do in every step.
+    if (line->steps == 1 && line->samples >= kFewestSightings) continue;
     auto group = std::find_if(groups.begin(), groups.end(),
                               [&](const SlowCode& code) { return belong_together(input, *code.costliest, *line); });
     if (group == groups.end() && groups.size() == kMostGroups) continue;
@@ -82,7 +84,7 @@ std::string work_sentence(const RuleInput& input, const SlowCode& code) {
   if (line.work == HostWork::library) return " The time seems to go to NumPy or a library like it.";
   if (input.on_gpu())
     return " That is too long for launching kernels: it probably computes on the CPU, or waits for the GPU.";
-  return " The time goes to operations on tensors or arrays outside the model, far more than the backward pass takes.";
+  return " The time goes to operations on tensors or arrays outside the model, more than the backward pass takes.";
 }
 
 void name_dataset_line(const RuleInput& input, Finding& finding) {

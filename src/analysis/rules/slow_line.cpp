@@ -21,13 +21,16 @@ constexpr double kSurelySlowCode = 1 * kMillisecond;
 constexpr double kLongerThanLaunching = 2 * kMillisecond;
 // The shares of a step from which a finding is a warning: any code on a CPU, and work that the method may well need.
 constexpr double kSlowCodeShareOnCpu = 0.25, kNeededWorkShare = 0.5;
+constexpr double kUpkeepShare = 1.0 / 3;  // such as clipping, or an average of the weights
 constexpr double kSampleLoopShare = 0.3;
 // Of a loop's time. Large operators leave less to Python, and gain little from being joined.
 constexpr double kPythonAmongSmallOperators = 0.15;
 
 // Time in operators is the model's work, unless something shows that it is not.
 bool are_stray_operators(const RuleInput& input, const HostLine& line) {
-  if (line.stack->in_pytorch || line.stack->in_library) return false;
+  if (line.stack->in_library) return false;
+  if (line.is_beside_training && input.on_cpu()) return true;
+  if (line.stack->in_pytorch) return false;
   // What a gradient flows through costs about as much again in the backward pass.
   constexpr double kFarMore = 3;
   const double backward = input.step.phase[Phase::backward];
@@ -52,7 +55,8 @@ bool is_convincing(const RuleInput& input, const SlowCode& code) {
   if (code.steps < 2 || code.samples < (is_long ? 2 : kFewestSamplesOfCode) || code.time < kLeastSlowCode) return false;
   if (code.costliest->work == HostWork::queued) return code.time >= kLeastQueuedShare * input.step.time;
   const bool is_stray = code.costliest->work == HostWork::operators && input.on_cpu();
-  return !is_stray || code.time >= kStrayToBackward * input.step.phase[Phase::backward];
+  const double backward = input.step.phase[Phase::backward];
+  return !is_stray || code.time >= (code.costliest->is_beside_training ? 1 : kStrayToBackward) * backward;
 }
 
 double warning_share(const RuleInput& input, const HostLine& line) {
@@ -60,6 +64,7 @@ double warning_share(const RuleInput& input, const HostLine& line) {
   const bool is_librarys_own = stack.in_library && stack.role.empty() && line.work == HostWork::python;
   const bool may_be_needed = stack.role == "environment" || stack.role == "rollout" || is_librarys_own ||
                              (line.work == HostWork::operators && input.on_cpu());
+  if (line.is_beside_training && line.work == HostWork::operators) return kUpkeepShare;
   if (may_be_needed) return kNeededWorkShare;
   return input.on_gpu() ? 0 : kSlowCodeShareOnCpu;
 }
@@ -95,6 +100,10 @@ std::string slow_code_advice(const RuleInput& input, const HostLine& line) {
   if (line.phase() == Phase::forward) {
     return "If the result is the same in each step, work it out once and keep it. Otherwise write it as PyTorch "
            "operations on the whole batch.";
+  }
+  if (line.work == HostWork::operators && line.is_beside_training && input.on_cpu()) {
+    return "If training does not need it in every step, run it less often. If it goes through many tensors, one "
+           "torch._foreach_ call can take them all.";
   }
   if (line.work == HostWork::operators && input.on_gpu())
     return "If its tensors are on the CPU, move them to the GPU. Otherwise run it less often.";

@@ -214,9 +214,9 @@ Html run_body(const Run& whole, const Report& report) {
   const Run& run = report.shown(whole);
   const Rank& rank = run.main();
   return run_hero(run, report) + progress_card(whole) + run_tiles(run, report.summary) + scalar_list(rank) +
-         findings_section(report) + account_section(report) + segments_section(report) + phases_section(rank, report.summary) +
-         charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report.ops) +
-         script_section(rank) + setup_section(run);
+         findings_section(report) + account_section(report) + segments_section(report) +
+         phases_section(rank, report.summary) + charts_section(run, report) + ranks_section(run, report) +
+         cost_sections(rank, report.ops) + script_section(rank) + setup_section(run);
 }
 
 }  // namespace torchpulse::html

@@ -54,7 +54,9 @@ void RunShelf::add(const fs::path& folder) { starts_.try_emplace(one_spelling(fo
 
 void RunShelf::refresh() {
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(parent_, ignored)) starts_.try_emplace(entry.path(), 0);
+  for (const auto& entry : fs::directory_iterator(parent_, ignored)) {
+    if (entry.is_directory(ignored)) add(entry.path());
+  }
   // A new run may have taken the folder of one that was deleted.
   for (const fs::path& folder : live_runs()) starts_[one_spelling(folder)] = 0;
   std::erase_if(starts_, [&ignored](const auto& known) { return !fs::exists(known.first, ignored); });

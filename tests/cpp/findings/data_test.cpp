@@ -186,7 +186,8 @@ TEST(CheckpointStall, SeesSavesThatDoNotGoThroughTorch) {
   EXPECT_EQ(line_of(s.first()), 9);
   EXPECT_NEAR(*s.first().expected_speedup, 2, 0.01);
   EXPECT_THAT(s.first().advice, HasSubstr("Save 50 times less often"));
-  EXPECT_THAT(saves_without_torch(100, "pickle.dump(state, file)").problems(), Not(testing::Contains("checkpoint-stall")));
+  EXPECT_THAT(saves_without_torch(100, "pickle.dump(state, file)").problems(),
+              Not(testing::Contains("checkpoint-stall")));
   EXPECT_THAT(saves_without_torch(5, "environment.step(action)").findings(), IsEmpty());
 }
 

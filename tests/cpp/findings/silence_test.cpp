@@ -24,8 +24,8 @@ Run diverged_run(const std::string& comment) {
 
 TEST(Silencing, SetsAFindingAsideAndNeverCallsTheRunHealthy) {
   std::vector<torchpulse::Run> runs = {diverged_run("# torchpulse: ignore"),
-                           diverged_run("# noqa  #torchpulse: ignore[stalled, loss-not-finite] as planned"),
-                           diverged_run("")};
+                                       diverged_run("# noqa  #torchpulse: ignore[stalled, loss-not-finite] as planned"),
+                                       diverged_run("")};
   runs.back().info.ignored_findings = {"loss-not-finite"};
   const torchpulse::Run plain = diverged_run("");
   for (const torchpulse::Run& run : runs) {

@@ -18,12 +18,13 @@ Scenario with_code(Stack stack, int64_t Stack::*doing, const std::string& device
   stack.samples = 300;
   stack.steps = 90;
   stack.*doing = ms(30 * 99);
-  s.rank().stacks = {stack, {.location = line_with(3, "<module>", "y = model(x)"),
-                             .phase = kForward,
-                             .in_pytorch = true,
-                             .samples = 40,
-                             .steps = 30,
-                             .native_ns = ms(4 * 99)}};
+  s.rank().stacks = {stack,
+                     {.location = line_with(3, "<module>", "y = model(x)"),
+                      .phase = kForward,
+                      .in_pytorch = true,
+                      .samples = 40,
+                      .steps = 30,
+                      .native_ns = ms(4 * 99)}};
   return s;
 }
 
@@ -63,6 +64,26 @@ TEST(SlowLine, NeedsSamplesFromSeveralSteps) {
   s.rank().stacks[0].steps = 1;
   EXPECT_THAT(s.findings(), IsEmpty());
   EXPECT_FALSE(analyze(s.run).healthy);
+}
+
+TEST(SlowLine, TellsOperatorsAfterTheBackwardPassFromThoseOfTheLoss) {
+  const auto with_operators = [](bool after_backward) {
+    const Stack code{.location = line_with(20, "<module>", "average.lerp_(w, 0.1)"), .after_backward = after_backward};
+    Scenario s = with_code(code, &Stack::native_ns);
+    for (Step& step : s.rank().steps) step.phase_ns[kOther] = ms(10);
+    return analyze(s.run);
+  };
+  EXPECT_THAT(with_operators(false).findings, IsEmpty());
+  EXPECT_EQ(with_operators(true).verdict, "1 problem found: slow-line.");
+}
+
+TEST(SlowLine, LeavesOnePauseOutOfTheLineBesideIt) {
+  Scenario s = with_code({.location = line_with(20, "<module>", "post(logs)")}, &Stack::blocked_ns);
+  Stack pause = s.rank().stacks[0];
+  pause.location = line_with(21, "<module>", "input()");
+  pause.steps = 1;
+  s.rank().stacks.push_back(pause);
+  EXPECT_NEAR(s.first().expected_speedup.value_or(0), 1.6, 0.01);
 }
 
 TEST(Account, SumsToTheWholeStepAndGivesEachLossItsGain) {

@@ -38,7 +38,8 @@ class RunText {
       line("site", s.location, s.phase, s.call, s.calls, s.steps, s.time_ns, s.idle_ns, s.bytes);
     for (const Stack& s : r.stacks) {
       line("stack", s.location, s.caller, s.phase, s.callee, s.role, s.part, s.in_pytorch, s.without_pytorch,
-           s.in_library, s.samples, s.steps, s.python_ns, s.native_ns, s.blocked_ns, s.queued_ns, s.segment);
+           s.in_library, s.after_backward, s.samples, s.steps, s.python_ns, s.native_ns, s.blocked_ns, s.queued_ns,
+           s.segment);
     }
     for (const Note& n : r.notes) {
       line("note", n.kind, n.time_ns, n.step, n.location);
@@ -127,7 +128,7 @@ class RunMaker {
   void add_later_fields(Run& run) {
     fill(run.info.ignored_findings.emplace_back());
     for (Rank& rank : run.ranks) {
-      Stack& s = rank.stacks.emplace_back(Stack{.phase = Phase::forward, .in_pytorch = true, .in_library = true});
+      Stack& s = rank.stacks.emplace_back(Stack{.phase = Phase::forward, .in_pytorch = true, .after_backward = true});
       fill(s.location, s.caller, s.callee, s.role, s.part, s.samples, s.steps, s.python_ns, s.native_ns, s.blocked_ns,
            s.queued_ns);
     }

@@ -71,7 +71,11 @@ class Look:
     def update(self, optimizer: Any) -> None:
         scaled, self._scaled = self._scaled, False
         subject = self._known_optimizers.of(optimizer)
-        if subject.number not in self._optimizers and len(self._optimizers) < _MOST_OPTIMIZERS and weights_of(optimizer):
+        if (
+            subject.number not in self._optimizers
+            and len(self._optimizers) < _MOST_OPTIMIZERS
+            and weights_of(optimizer)
+        ):
             self._optimizers[subject.number] = OptimizerLook(self._reader, subject, optimizer, self._number)
         self._updating = self._optimizers.get(subject.number)
         if self._updating is not None:
@@ -79,7 +83,10 @@ class Look:
 
     def _follows_backward(self, optimizer: Subject) -> bool:
         """Whether one has run since this was last asked."""
-        before, self._backwards_at_update[optimizer.number] = self._backwards_at_update.get(optimizer.number, 0), self._backwards
+        before, self._backwards_at_update[optimizer.number] = (
+            self._backwards_at_update.get(optimizer.number, 0),
+            self._backwards,
+        )
         return self._backwards > before
 
     def inner_update(self, optimizer: Any) -> None:
@@ -92,7 +99,11 @@ class Look:
         if look is None or optimizer is None:
             return
         look.after_update(optimizer, self._follows_backward(look.subject))
-        if look.subject is self.leader() and look.note.gradient_finite and not (self._has_logged_norm or look.is_sharded):
+        if (
+            look.subject is self.leader()
+            and look.note.gradient_finite
+            and not (self._has_logged_norm or look.is_sharded)
+        ):
             self._has_logged_norm = True
             _probe.scalar("torchpulse:gradient_norm", look.note.gradient_norm)
 

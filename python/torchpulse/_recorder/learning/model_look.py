@@ -9,6 +9,7 @@ from torchpulse._recorder import contents
 from torchpulse._recorder.learning.reading import Reader, gradient_of
 from torchpulse._recorder.learning.samples import Sample
 from torchpulse._recorder.learning.subjects import Subject, user_line
+from torchpulse._recorder.learning.unlisted import unlisted_weights
 
 
 def _drop_rate(torch: Any, layer: Any) -> object:
@@ -30,6 +31,7 @@ class ModelLook:
         self._steps_with_training_call: set[int] = set()
         self._has_counted_layers = False
         self._with_gradient: dict[int, str] = {}
+        self._unlisted: dict[str, list[set[int]]] = {}
         self.note = notes.ModelLook(
             look=look,
             id=subject.number,
@@ -95,6 +97,7 @@ class ModelLook:
         weights = [tensor for _, tensor in named]
         self.note.trainable = sum(tensor.requires_grad for tensor in weights)
         self._with_gradient = {id(tensor): name for name, tensor in named if gradient_of(tensor) is not None}
+        self._unlisted = unlisted_weights(self._torch, model, set(map(id, weights)))
         if self.subject.sample is not None:
             self.note.changed_before = self.subject.sample.change(weights).any
         self._sample = Sample(self._reader, weights)
@@ -103,6 +106,9 @@ class ModelLook:
         note, subject = self.note, self.subject
         strays = [name for address, name in self._with_gradient.items() if address not in in_optimizers]
         note.strays, note.stray = len(strays), next(iter(strays), None)
+        for name, items in self._unlisted.items():
+            if (count := sum(item.isdisjoint(in_optimizers) for item in items)) > (note.unlisted or 0):
+                note.unlisted, note.unlisted_in = count, name
         note.training_call_steps = len(self._steps_with_training_call)
         note.was_training, note.was_evaluated = subject.was_training, subject.was_evaluated
         if self._sample is not None:

@@ -41,7 +41,9 @@ def _flattened(values: Sequence[Any]) -> list[Any]:
 
 def _written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     given = {**dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)), **kwargs}
-    names = (argument.name for argument in func._schema.arguments if argument.alias_info and argument.alias_info.is_write)
+    names = (
+        argument.name for argument in func._schema.arguments if argument.alias_info and argument.alias_info.is_write
+    )
     return _flattened([given.get(name) for name in names])
 
 
@@ -82,7 +84,9 @@ class NanTrail(TorchDispatchMode):
         if key is None or not fault:
             return None
         layer = self.layers[-1] if self.layers else None
-        return self._origins.get(key) or Origin("data", op, user_line(), layer, dtype_name(tensor), fault == "nan", self.step)
+        return self._origins.get(key) or Origin(
+            "data", op, user_line(), layer, dtype_name(tensor), fault == "nan", self.step
+        )
 
     def _check_inputs(self, func: Any, args: Sequence[Any], inherited: list[Origin]) -> None:
         op = func.overloadpacket.__name__

@@ -42,7 +42,11 @@ class Outputs:
     def leave_layer(self, layer: Any, output: Any) -> None:
         note = self._note
         if note is not None and id(layer) in self._names and (found := self._fault(output)):
-            note.layer, note.layer_class, note.dtype = self._names[id(layer)], type(layer).__name__, dtype_name(found[1])
+            note.layer, note.layer_class, note.dtype = (
+                self._names[id(layer)],
+                type(layer).__name__,
+                dtype_name(found[1]),
+            )
             self._leave_layers()
 
     def _leave_layers(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from types import FrameType
 
 from torchpulse import _probe
 from torchpulse._guest import notes
@@ -16,8 +17,8 @@ _LOOKS_TO_TRUST = 3
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._reader = StackReader()
+    def __init__(self, block: FrameType | None) -> None:
+        self._reader = StackReader(block)
         self._totals = Totals()
         self._loop: object = None
         self._index: int | None = None

@@ -22,7 +22,9 @@ _Lengths = dict[tuple[int, int], int | None]
 
 
 class StackReader:
-    def __init__(self) -> None:
+    def __init__(self, block: FrameType | None) -> None:
+        """`block` is entering `with torchpulse.record()`. The loops around that are no part of the run."""
+        self._block = (block.f_code, block.f_lineno) if block else (None, 0)
         # By the code's id and the line. Each holds its code, so that the id stays its own.
         self._places: dict[tuple[int, int], tuple[CodeType, syntax.Place, bool]] = {}
         self._lengths: _Lengths = {}
@@ -41,7 +43,9 @@ class StackReader:
     def position(self) -> Position:
         position = Position()
         path: list[object] | None = []
-        for frame in _frames():
+        frames = _frames()
+        first = next((index for index, frame in enumerate(frames) if frame.f_code is self._block[0]), 0)
+        for frame in frames[first:]:
             if reader := frameworks.reader_for(frame.f_code):
                 try:
                     reader(dict(local_variables(frame)).get("self"), position)
@@ -65,15 +69,17 @@ class StackReader:
         if (id(code), line) not in self._places:
             if len(self._places) >= _MOST_PLACES:
                 return syntax.Place(hidden_loop=True), False
-            self._places[id(code), line] = (code, *_read_place(code, line))
+            block_line = self._block[1] if code is self._block[0] else 0
+            self._places[id(code), line] = (code, *_read_place(code, line, block_line))
         return self._places[id(code), line][1:]
 
 
-def _read_place(code: CodeType, line: int) -> tuple[syntax.Place, bool]:
+def _read_place(code: CodeType, line: int, block_line: int) -> tuple[syntax.Place, bool]:
     if code.co_name.startswith("<") and code.co_name != "<module>":
         return syntax.Place(), False  # a lambda has no loop, and a comprehension's is seen in its caller
     if (body := source.statements(code)) is None:
         return syntax.Place(hidden_loop=True), False
+    body = syntax.inside_with(body, line, block_line)
     place = syntax.place_of(body, line)
     if place.loops and code.co_flags & _SUSPENDED:
         return syntax.Place(hidden_loop=True), False  # its caller decides how far it goes

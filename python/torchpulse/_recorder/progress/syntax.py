@@ -64,6 +64,14 @@ def place_of(body: list[ast.stmt], line: int) -> Place:
     return place
 
 
+def inside_with(body: list[ast.stmt], line: int, with_line: int) -> list[ast.stmt]:
+    """The block around `line` of the `with` that begins at `with_line`, or else all of `body`."""
+    for statement, inside in _path_to(body, line):
+        if isinstance(statement, ast.With) and inside and statement.lineno <= with_line < inside[0].lineno:
+            return inside
+    return body
+
+
 def is_always_reached(body: list[ast.stmt], line: int) -> bool:
     """Whether each call of the function comes to the line, unless it raises."""
     branches = any(isinstance(part, ast.If | ast.Match | ast.ExceptHandler) for part, _ in _path_to(body, line))
@@ -235,6 +243,9 @@ class _Loops:
                 return None
         # One that is also set back, as patience is, says nothing of the end.
         if len(stores := self._stores.get(name, [])) != 1:
+            return None
+        chosen = (node for node in self._nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.IfExp))
+        if any(stores[0] in node.targets for node in chosen):
             return None
 
         def order(other: int) -> tuple[bool, int]:
