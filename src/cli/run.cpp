@@ -44,7 +44,8 @@ void print_run_summary(const RunPlace& place, LiveView& view, Outlets& outlets) 
 }  // namespace
 
 int run_verb(Arguments& arguments) {
-  RecordOptions options{.relay_signals = true};
+  RecordOptions options;
+  options.relay_signals = true;
   std::optional<double> find_nan;
   std::string name, out, recipe, tensorboard, on_finding;
   bool ops = false, wandb = false, mlflow = false;

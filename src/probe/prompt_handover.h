@@ -24,7 +24,7 @@ class PromptHandover {
   }
 
  private:
-  static constexpr double kShortS = 53e-6;
+  static constexpr double kShortS = 27e-6;
   static constexpr double kRoundingS = 0.5e-6;  // Python cuts an interval down to whole microseconds
 
   // Null if the script has replaced it.

@@ -126,6 +126,7 @@ void* run_sampler(void* argument) {
   constexpr int64_t kStepsToStall = 20;
   StackSampler& sampler = *static_cast<StackSampler*>(argument);
   sampler.listing = own_listing();
+  sharpen_own_timers();
   int64_t reported_event_ns = 0, resumed_ns = 0;
   sampler.random = static_cast<uint64_t>(now_ns());
   int64_t mean_ns = mean_pause(), due_ns = now_ns() + irregular(sampler, mean_ns);

@@ -11,4 +11,7 @@ uint64_t own_thread_number();
 // False if it runs or waits for a core, or if the system does not say.
 bool thread_sleeps(uint64_t number);
 
+// Has the calling thread's timeouts end on time, and not up to 50 microseconds late.
+void sharpen_own_timers();
+
 }  // namespace torchpulse::probe

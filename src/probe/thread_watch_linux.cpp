@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,5 +26,7 @@ bool thread_sleeps(uint64_t number) {
   if (name_end == text.npos || name_end + 2 >= text.size()) return false;
   return text[name_end + 2] == 'S' || text[name_end + 2] == 'D';
 }
+
+void sharpen_own_timers() { prctl(PR_SET_TIMERSLACK, 1000UL); }
 
 }  // namespace torchpulse::probe

@@ -16,4 +16,7 @@ bool thread_sleeps(uint64_t number) {
   return info.run_state == TH_STATE_WAITING || info.run_state == TH_STATE_UNINTERRUPTIBLE;
 }
 
+// On macOS the leeway is a share of the timeout, so a short one has next to none.
+void sharpen_own_timers() {}
+
 }  // namespace torchpulse::probe

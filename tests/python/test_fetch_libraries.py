@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 
 
 def fetched(project, call):
-    """What the call of a function of fetch.cmake gives as `folder`, and what torchpulse_missing() says if that is empty."""
+    """The `folder` that a function of fetch.cmake gives, and what torchpulse_missing() says if that is empty."""
     script = f"""
         cmake_minimum_required(VERSION 3.24)
         include("{ROOT}/cmake/fetch.cmake")

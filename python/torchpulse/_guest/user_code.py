@@ -8,6 +8,8 @@ from types import FrameType
 
 from torchpulse import _probe
 
+Line = tuple[str, int, str]  # file, number and function
+
 _RUNTIME, _USER = 0, 2
 
 
@@ -32,6 +34,11 @@ def user_frame(frame: FrameType | None = None) -> FrameType | None:
     while frame is not None and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def user_line() -> Line | None:
+    frame = user_frame()
+    return frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 note_runtime_folders()

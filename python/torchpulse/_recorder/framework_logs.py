@@ -30,8 +30,8 @@ _TIMINGS = ("_runtime", "_samples_per_second", "_steps_per_second", "_model_prep
 
 
 def install() -> None:
-    for module, *place in _LOGS:
-        patch.while_recording.when_imported(module, guarded(functools.partial(_hook, *place), module))
+    for module, path, position, name in _LOGS:
+        patch.while_recording.when_imported(module, guarded(functools.partial(_hook, path, position, name), module))
 
 
 def _hook(path: str, position: int, name: str, module: Any) -> None:

@@ -111,8 +111,7 @@ class Recording:
         caller = ""
         if self._model_notes_left > 0:
             self._model_notes_left -= 1
-            frame = user_code.user_frame()
-            place = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+            place = user_code.user_line()
             self._model = (model, place)
             model.send(place)
             caller = contents.calling_class(self.torch, sys._getframe().f_back)

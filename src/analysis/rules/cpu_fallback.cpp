@@ -26,7 +26,7 @@ std::optional<Finding> missing_kernel(const std::optional<ExceptionNote>& error)
       .weight = 1};
 }
 
-std::string how_often(const CpuFallbackNote& note) {
+std::string fallback_frequency(const CpuFallbackNote& note) {
   if (!recurs(note)) return "";
   const double calls = static_cast<double>(*note.calls) / static_cast<double>(*note.steps);
   return calls < 1.5 ? " in every step" : " " + counted(calls, "time") + " a step";
@@ -40,7 +40,7 @@ Findings cpu_fallback(const RuleInput& input) {
   Findings findings;
   if (const auto failure = missing_kernel(last_note<ExceptionNote>(input.rank))) findings.push_back(*failure);
   for (const CpuFallbackNote& note : notes_of<CpuFallbackNote>(input.rank)) {
-    const std::string often = how_often(note);
+    const std::string often = fallback_frequency(note);
     findings.push_back(
         {.severity = often.empty() ? Severity::info : Severity::warning,
          .location = note.location,

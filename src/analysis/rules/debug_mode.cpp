@@ -19,9 +19,9 @@ Finding estimated_switch_finding(const RuleInput& input, double lost) {
 
 std::optional<Finding> anomaly_detection(const RuleInput& input) {
   // To test the gradients of one operator, which has about one and a half, for NaN.
-  constexpr double kCheckOnCpu = 35 * kMicrosecond, kChecksOfAnOperator = 1.5;
-  // Only the making of a stack's text is timed. Storing and freeing it takes about a third as long again.
-  constexpr double kWholeCostOfAStack = 1.3;
+  constexpr double kCheckOnCpu = 30 * kMicrosecond, kChecksOfAnOperator = 1.5;
+  // Only the making of a stack's text is timed. Storing and freeing it takes about a quarter as long again.
+  constexpr double kWholeCostOfAStack = 1.25;
   const auto note = switched_on(input, "anomaly");
   if (!note || !input.trains()) return std::nullopt;
   const HiddenCost stacks = hidden_cost(input, "anomaly-stack");

@@ -12,7 +12,7 @@ from torchpulse import _probe
 from torchpulse._guest import notes, user_code
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.reading import Reader, dtype_name, tensors_in
-from torchpulse._recorder.learning.source_search import matching_lines
+from torchpulse._recorder.source_search import matching_lines
 from torchpulse._recorder.watchers.variables import local_variables
 
 _MOST_NODES = 50_000

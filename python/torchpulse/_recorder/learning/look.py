@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from torchpulse import _probe
+from torchpulse._guest.user_code import Line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.model_look import ModelLook
 from torchpulse._recorder.learning.optimizer_look import OptimizerLook
 from torchpulse._recorder.learning.outputs import Outputs
 from torchpulse._recorder.learning.reading import Reader
-from torchpulse._recorder.learning.source_search import line_that_replaces
 from torchpulse._recorder.learning.subjects import Subject, Subjects, unwrapped, weights_of
+from torchpulse._recorder.source_search import matching_lines
+from torchpulse._recorder.watchers.variables import user_variables
 
 _MOST_MODELS = 16
 _MOST_OPTIMIZERS = 8
@@ -21,6 +24,14 @@ _MOST_OPTIMIZERS = 8
 def _alive(looks: dict[int, Any]) -> Iterator[tuple[Any, Any]]:
     pairs = ((look, look.subject.target()) for look in list(looks.values()))
     return ((look, target) for look, target in pairs if target is not None)
+
+
+def _line_that_replaces(model: Any, optimizer_line: Line) -> Line | None:
+    """The first after the optimizer's that assigns to the model's variable, or to a part of it."""
+    names = "|".join(re.escape(name) for name, value, _ in user_variables() if value is model)
+    assigns = rf"^\s*({names})(\.\w+|\[.*?\])*\s*=(?!=)(?!\s*\1\.)"
+    lines = matching_lines(assigns, [optimizer_line[0]]) if names else []
+    return next((line for line in lines if line[1] > optimizer_line[1]), None)
 
 
 class Look:
@@ -130,7 +141,7 @@ class Look:
         made_at = outdated[0].subject.made_at if outdated else None
         for look, model in models:
             if made_at is not None and look.note.strays:
-                look.subject.mark("model-made", line_that_replaces(model, made_at))
+                look.subject.mark("model-made", _line_that_replaces(model, made_at))
 
     def waiting_optimizer(self) -> Subject | None:
         """One that holds weights which got gradients in this look, in which no optimizer stepped."""

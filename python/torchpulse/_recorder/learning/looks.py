@@ -15,13 +15,14 @@ from typing import Any
 
 from torchpulse import _probe
 from torchpulse._guest import notes, patch, user_code
+from torchpulse._guest.user_code import user_line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning import bad_loss
 from torchpulse._recorder.learning.look import Look
 from torchpulse._recorder.learning.observer import MODELS, NOTHING, Observer
 from torchpulse._recorder.learning.optimizer_look import rate_of
 from torchpulse._recorder.learning.reading import Reader
-from torchpulse._recorder.learning.subjects import Subject, Subjects, unwrapped, user_line
+from torchpulse._recorder.learning.subjects import Subject, Subjects, unwrapped
 
 _STEPS = 3
 _FIRST_GAP, _LONGEST_GAP = 8, 4096  # steps until a doubt is looked into

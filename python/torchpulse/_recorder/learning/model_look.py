@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from torchpulse._guest import notes
+from torchpulse._guest.user_code import user_line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.reading import Reader, gradient_of
 from torchpulse._recorder.learning.samples import Sample
-from torchpulse._recorder.learning.subjects import Subject, user_line
+from torchpulse._recorder.learning.subjects import Subject
 from torchpulse._recorder.learning.unlisted import unlisted_weights
 
 

@@ -1,7 +1,7 @@
 """`run --find-nan STEP`: names the operator, the layer and the line at which a harmful NaN or infinity arose.
 
-Many such values are harmless, as masks are. So one is reported only when it reaches a loss, a weight, or the output of a
-call without gradients. The search then ends, and the script goes on.
+Many such values are harmless, as masks are. So one is reported only when it reaches a loss, a weight, or the output of
+a call without gradients. The search then ends, and the script goes on.
 """
 
 from __future__ import annotations

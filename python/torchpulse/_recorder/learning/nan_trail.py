@@ -12,8 +12,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchpulse._guest import guard
+from torchpulse._guest.user_code import Line, user_line
 from torchpulse._recorder.learning.reading import Reader, dtype_name
-from torchpulse._recorder.learning.subjects import Line, user_line
 
 Layer = tuple[str, str]  # name and class
 

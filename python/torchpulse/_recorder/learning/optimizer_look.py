@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 from torchpulse._guest import notes
+from torchpulse._guest.user_code import user_line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.reading import Reader, gradient_of
 from torchpulse._recorder.learning.samples import Sample, spread
-from torchpulse._recorder.learning.subjects import Subject, groups_of, user_line, weights_of
+from torchpulse._recorder.learning.subjects import Subject, groups_of, weights_of
 
 _MOST_NORMS = 4
 _READ_FOR_ZEROS = 4
@@ -22,7 +23,7 @@ def rate_of(optimizer: Any, reader: Reader | None = None) -> float | None:
     """The largest among its groups. Only a reader can tell one that is kept in a tensor."""
     rates = []
     for group in groups_of(optimizer):
-        rate = group.get("lr")
+        rate: Any = group.get("lr")
         if issubclass(type(rate), float) or type(rate) is int:
             rates.append(float(rate))
         elif reader is not None:

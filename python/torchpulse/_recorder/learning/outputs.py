@@ -6,10 +6,10 @@ from typing import Any
 
 from torchpulse import _probe
 from torchpulse._guest import notes
+from torchpulse._guest.user_code import Line, user_line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.observer import LAYERS, MODELS
 from torchpulse._recorder.learning.reading import Reader, dtype_name, tensors_in
-from torchpulse._recorder.learning.subjects import Line, user_line
 
 _MOST_TENSORS = 4  # of one output
 _MOST_ELEMENTS = 1 << 22

@@ -8,19 +8,13 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from torchpulse._guest import notes, user_code
+from torchpulse._guest import notes
+from torchpulse._guest.user_code import Line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.samples import Sample
 
-Line = tuple[str, int, str]
-
 _MOST_SUBJECTS = 256
 _numbers = itertools.count(1)
-
-
-def user_line() -> Line | None:
-    frame = user_code.user_frame()
-    return frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def unwrapped(model: Any) -> Any:

@@ -27,7 +27,7 @@ def _weights(torch: Any, item: Any) -> list[Any]:
 
 
 def unlisted_weights(torch: Any, model: Any, listed: set[int]) -> dict[str, list[set[int]]]:
-    """By the collection's name: for each item, the addresses of its weights that have a gradient and are not `listed`."""
+    """By the collection's name: for each item, the addresses of its unlisted weights that have a gradient."""
     found: dict[str, list[set[int]]] = {}
     for name, layer in contents.named_modules(model):
         for key, value in list(object.__getattribute__(layer, "__dict__").items()):

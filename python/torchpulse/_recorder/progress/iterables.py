@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import itertools
 import sys
 from types import FunctionType
@@ -41,7 +42,9 @@ def _read_call(call: ast.Call, target: ast.expr | None, scope: Scope, loader_len
         number, item = targets if len(targets) == 2 else (None, None)
         level, start = _read(parts[0], item, scope, loader_length), parts[1] if len(parts) > 1 else named.get("start")
         index = _integer(number, scope)
-        return level if index is None else level._replace(index=index - (scope.integer(start) if start else 0))
+        return (
+            level if index is None else dataclasses.replace(level, index=index - (scope.integer(start) if start else 0))
+        )
     if function is zip and parts:
         targets = targets if len(targets) == len(parts) else [None] * len(parts)
         return _shortest([_read(part, one, scope) for part, one in zip(parts, targets, strict=True)])
@@ -84,7 +87,7 @@ def _integer(node: ast.expr | None, scope: Scope) -> int | None:
 
 def _with_total(level: Level, total: int | None) -> Level:
     """A bar's total is the script's word for what we cannot count ourselves."""
-    return level._replace(count=total) if level.count is None and not level.endless else level
+    return dataclasses.replace(level, count=total) if level.count is None and not level.endless else level
 
 
 def _shortest(levels: list[Level]) -> Level:

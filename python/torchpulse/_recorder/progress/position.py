@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Level(NamedTuple):
+@dataclass(frozen=True)
+class Level:
     """One loop."""
 
     key: object

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import inspect
 import math
 import sys
@@ -119,7 +120,7 @@ def _add_loops(frame: FrameType, place: syntax.Place, lengths: _Lengths, positio
             level = iterables.level_of(
                 loop, scope.without(place.unsettled[index]), lengths.get((id(frame.f_code), loop.lineno))
             )
-        position.levels.append(level._replace(key=(id(frame.f_code), loop.lineno)))
+        position.levels.append(dataclasses.replace(level, key=(id(frame.f_code), loop.lineno)))
     position.shared |= place.shared
     for way in place.exits:
         _add_exit(way, scope, range(first + way.loops.start, first + way.loops.stop), position)

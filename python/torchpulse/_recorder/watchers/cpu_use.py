@@ -1,4 +1,4 @@
-"""Notes how much CPU time the training thread, the other threads and the workers take, and how long they wait for it."""
+"""Notes the CPU time of the training thread, the other threads and the workers, and how long they wait for it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from types import ModuleType
 
 from torchpulse import _probe
 from torchpulse._guest import notes
-from torchpulse._recorder.watchers import source_search, tallies
+from torchpulse._guest.user_code import Line
+from torchpulse._recorder import source_search
+from torchpulse._recorder.watchers import tallies
 from torchpulse._recorder.watchers.watcher import Watcher
 
 _SETS_THREADS = r"set_num_threads\(|(OMP|MKL)_NUM_THREADS"
@@ -53,7 +55,7 @@ class CpuUse(Watcher):
         self._spans = tallies.Spans()
         self._counters: _Counters | None = None
         self._threads = 1
-        self._line: tallies.Line | None = None
+        self._line: Line | None = None
 
     def attach(self) -> None:
         tallies.hook(self.torch._C, "set_num_threads", "threads")

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from torchpulse._guest import notes, patch, user_code
-from torchpulse._recorder.watchers.tallies import Line
+from torchpulse._guest.user_code import Line
 from torchpulse._recorder.watchers.watcher import Watcher
 
 _MOST_HANDLES = 4096  # in one look

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from types import ModuleType
 
 from torchpulse._guest import notes
-from torchpulse._recorder.watchers import source_search, tallies
+from torchpulse._guest.user_code import Line
+from torchpulse._recorder import source_search
+from torchpulse._recorder.watchers import tallies
 from torchpulse._recorder.watchers.watcher import Watcher
 
 # The functions of torch._C that set a switch.
@@ -50,7 +52,7 @@ class Switches(Watcher):
         self._on: set[str] = set()
         self._variables: set[str] = set()
         self._changes: Counter[str] = Counter()
-        self._lines: dict[str, tallies.Line | None] = {}
+        self._lines: dict[str, Line | None] = {}
         self._questions: dict[str, Callable[[], object]] = {}
 
     def attach(self) -> None:
@@ -81,6 +83,6 @@ class Switches(Watcher):
                 notes.Switch(name=name, on=name in on).send(self._line(name) if name in on else None)
         self._on = on
 
-    def _line(self, name: str) -> tallies.Line | None:
+    def _line(self, name: str) -> Line | None:
         called_at = tallies.last_line(name) or self._lines.get(name)
         return source_search.setting_line(_SOURCES[name], called_at) or called_at

@@ -6,8 +6,7 @@ import time
 from dataclasses import dataclass
 
 from torchpulse import _probe
-
-Line = tuple[str, int, str]
+from torchpulse._guest.user_code import Line
 
 COLLECTIONS_PER_HEAP_TALLY = 8
 _MOST_LINES = 256
