@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/learning.h"
+#include "analysis/rules/kernel_mix.h"
 #include "analysis/silence.h"
 #include "base/units.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 constexpr int64_t kStepsToJudge = 10;
 constexpr double kMillisecondsToJudge = 100;
-constexpr double kMostUnexplained = 0.2;
+constexpr double kMostUnexplained = 0.2, kFewestProducts = 0.25;
 
 std::vector<Finding> findings_of_main_segment(const Report& report) {
   std::vector<Finding> findings = report.findings;
@@ -48,6 +49,9 @@ std::string reservation(const Run& run, const Report& report, bool trains) {
   }
   if (report.findings.size() == 1) return fmt::format("see the note on {}", report.findings.front().id);
   if (!report.findings.empty()) return fmt::format("see the {} notes", report.findings.size());
+  if (const auto mix = rules::kernel_mix(run.main()); mix && mix->products < kFewestProducts)
+    return fmt::format("only {} of the GPU's time goes to matrix products and convolutions",
+                       format_share(mix->products));
   if (trains && learning_of(run.main()) != Learning::learns) return "the model was not seen to learn";
   return "";
 }
@@ -58,7 +62,7 @@ std::string healthy_words(const Run& run, const Account& account, bool trains) {
   const char* learns = trains ? ", and the model learns" : "";
   if (run.main().device.type == "cpu")
     return fmt::format("{}: {} of a step is necessary work{}.", healthy, share, learns);
-  return fmt::format("{}: the GPU is busy {} of the time{}; its kernels were not judged.", healthy, share, learns);
+  return fmt::format("{}: the GPU is busy {} of the time{}.", healthy, share, learns);
 }
 
 // Empty if the run is healthy.

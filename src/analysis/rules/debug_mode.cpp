@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/rules/kernel_mix.h"
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/span_notes.h"
@@ -48,22 +49,14 @@ std::optional<Finding> anomaly_detection(const RuleInput& input) {
   return finding;
 }
 
-double kernels_in_a_step(const Rank& rank) {
-  double kernels = 0, steps = 0;
-  for (const KernelWindow& window : rank.windows) {
-    kernels += static_cast<double>(window.kernel_count);
-    steps += static_cast<double>(window.steps);
-  }
-  return steps > 0 ? kernels / steps : 0;
-}
-
 std::optional<Finding> blocking_launches(const RuleInput& input) {
   constexpr double kWaitForAKernel = 6 * kMicrosecond;
   const auto note = switched_on(input, "CUDA_LAUNCH_BLOCKING");
   if (!note || !input.on_cuda()) return std::nullopt;
   Finding finding{.severity = Severity::warning, .weight = 0.3};
   if (input.step.gpu)
-    finding = estimated_switch_finding(input, *input.step.gpu + kernels_in_a_step(input.rank) * kWaitForAKernel);
+    finding = estimated_switch_finding(
+        input, *input.step.gpu + kernels_of_step(input.rank).value_or(KernelsOfStep()).count * kWaitForAKernel);
   finding.location = note->location;
   finding.evidence = "CUDA_LAUNCH_BLOCKING=1 makes Python wait for every kernel, so it and the GPU take turns.";
   if (finding.lost_share) {

@@ -4,6 +4,7 @@
 
 #include "analysis/recipe_status.h"
 #include "analysis/rules/cpu_fallback.h"
+#include "analysis/rules/kernel_mix.h"
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/operator_loops.h"
 #include "analysis/rules/rules.h"
@@ -34,22 +35,6 @@ bool cpu_would_be_faster(const RuleInput& input) {
   if (!input.model || !input.model->parameters || !input.on_cuda() || !peak) return false;
   return *input.model->parameters <= kTinyModelParameters && input.model->has_conv.is_false() &&
          *peak <= kTinyModelBytes;
-}
-
-struct KernelsOfStep {
-  double count = 0;
-  double mean_time = 0;
-};
-
-std::optional<KernelsOfStep> kernels_of_step(const Rank& rank) {
-  double kernels = 0, steps = 0, busy = 0;
-  for (const KernelWindow& window : rank.windows) {
-    kernels += static_cast<double>(window.kernel_count);
-    steps += static_cast<double>(window.steps);
-    busy += static_cast<double>(window.busy_ns);
-  }
-  if (kernels <= 0 || steps <= 0) return std::nullopt;
-  return KernelsOfStep{kernels / steps, busy / kernels};
 }
 
 bool has_several_backward_passes(const RuleInput& input) {

@@ -27,7 +27,10 @@ bool add_cudnn_search(const RuleInput& input, const ShapeTimes& fresh, const Sha
   if (known.steps > 0) {
     if (fresh.each() < kSlowerWhenSearching * known.each()) return false;
     shapes.slower = {fresh.each(), known.each()};
-    shapes.lost = (fresh.each() - known.each()) * fresh.steps / (fresh.steps + known.steps);
+    // Even without a search, cuDNN makes a plan for each new shape. This long, on an H100 and an H200.
+    constexpr double kPlanning = 20 * kMillisecond;
+    const double extra = fresh.each() - known.each();
+    shapes.lost = std::max(extra - kPlanning, extra / 2) * fresh.steps / (fresh.steps + known.steps);
   } else {
     // A shape may also be new for an input that no convolution sees. The GPU would then be busy as usual.
     if (fresh.each() < kQuickestSearch || input.step.gpu > 0.8 * input.step.time) return false;

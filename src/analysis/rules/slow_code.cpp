@@ -8,6 +8,7 @@
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/operator_loops.h"
 #include "analysis/rules/own_work.h"
+#include "base/files.h"
 #include "base/units.h"
 
 namespace torchpulse::rules {
@@ -102,9 +103,10 @@ void name_dataset_line(const RuleInput& input, Finding& finding) {
   const std::string share = format_share(code.time_on_line / input.step.phase[Phase::data]);
   const bool is_avoidable = line.work == HostWork::python || line.work == HostWork::library;
   if (!is_avoidable || 2 * code.time_on_line < input.step.phase[Phase::data]) {
-    finding.evidence += fmt::format(" Its costliest line is {}:{} in {}, with {} of that time{}.", line.location().file,
-                                    line.location().line, role_words(*line.stack), share,
-                                    line.callee.empty() ? "" : fmt::format(", in `{}`", line.callee));
+    finding.evidence +=
+        fmt::format(" Its costliest line is {}:{} in {}, with {} of that time{}.",
+                    fs::path(line.location().file).filename().string(), line.location().line, role_words(*line.stack),
+                    share, line.callee.empty() ? "" : fmt::format(", in `{}`", line.callee));
     return;
   }
   finding.location = line.location();

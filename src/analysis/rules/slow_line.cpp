@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/rules/kernel_mix.h"
 #include "analysis/rules/lost_time.h"
 #include "analysis/rules/operator_loops.h"
 #include "analysis/rules/rules.h"
@@ -150,7 +151,9 @@ std::optional<Finding> loop_finding(const RuleInput& input, const OperatorLoop& 
   const double least_share = is_over_samples ? kSampleLoopShare : kNeededWorkShare;
   if (loop.samples < kFewestSamplesOfCode || loop.all() < std::max(least_share * input.step.time, kSurelySlowCode))
     return std::nullopt;
-  std::optional<Finding> finding = time_finding(input, recoverable(input, loop.all()));
+  // The loop's own kernels go with it.
+  const double gpu_work = std::max(input.step.gpu.value_or(0) - time_in_tiny_kernels(input.rank), 0.0);
+  std::optional<Finding> finding = time_finding(input, std::min(loop.all(), input.step.time - gpu_work));
   if (!finding) return std::nullopt;
   if (!is_over_samples) finding->severity = Severity::info;
   finding->location = loop.start;

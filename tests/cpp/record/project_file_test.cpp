@@ -24,7 +24,7 @@ TEST(ProjectFile, IsFoundInEachOfTomlsSpellings) {
                            "when = 1979-05-27 07:32:00\ndeep = [[1, 2], {a = \"\\\"\"}, []]\nempty = ''\n"
                            "tool.torchpulse.ignore = ['a-b', 'c']"}) {
     const ProjectFile project = project_with(text);
-    EXPECT_THAT(project.ignored_findings, testing::ElementsAre("a-b", "c")) << text;
+    EXPECT_THAT(project.ignored_findings, ::testing::ElementsAre("a-b", "c")) << text;
     EXPECT_EQ(project.complaint, "") << text;
   }
 }
@@ -33,7 +33,7 @@ TEST(ProjectFile, OtherTablesCommentsAndTextSilenceNothing) {
   const ProjectFile project = project_with(
       "readme = \"\"\"\n[tool.torchpulse]\nignore = [\"a\"]\n\"\"\"\"\n# [tool.torchpulse]\n[tool.ruff]\nignore = "
       "['E']\n");
-  EXPECT_THAT(project.ignored_findings, testing::IsEmpty());
+  EXPECT_THAT(project.ignored_findings, ::testing::IsEmpty());
   EXPECT_EQ(project.complaint, "");
 }
 
@@ -46,8 +46,8 @@ TEST(ProjectFile, AMistakeIsNamed) {
                                           {"ignore = \"a\\", "line 2 is not valid"},
                                           {"a = " + std::string(999, '['), "not valid"}}) {
     const ProjectFile project = project_with("[tool.torchpulse]\n" + line);
-    EXPECT_THAT(project.complaint, testing::HasSubstr(complaint));
-    EXPECT_THAT(project.ignored_findings, testing::IsEmpty());
+    EXPECT_THAT(project.complaint, ::testing::HasSubstr(complaint));
+    EXPECT_THAT(project.ignored_findings, ::testing::IsEmpty());
   }
 }
 
@@ -59,8 +59,8 @@ TEST(SilencingComment, IsStoredEvenIfItsLineIsCutOrLeftOut) {
                                          comment + "login(password=\"hunter2hunter2\")" + comment);
   for (const int line : {1, 2, 3}) {
     const Location place = Locations(folder.path()).complete({.file = "a.py", .line = line});
-    EXPECT_THAT(silencing_comment(place.source()), testing::Optional(testing::ElementsAre("sync-bound"))) << line;
-    EXPECT_THAT(std::string(place.source()), testing::Not(testing::HasSubstr("hunter2")));
+    EXPECT_THAT(silencing_comment(place.source()), ::testing::Optional(::testing::ElementsAre("sync-bound"))) << line;
+    EXPECT_THAT(std::string(place.source()), ::testing::Not(::testing::HasSubstr("hunter2")));
   }
 }
 
