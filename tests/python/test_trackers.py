@@ -31,7 +31,9 @@ TRAINING = """
             log(step)
             time.sleep(0.02)
             step += 1
-            left -= not fewest_s or (time.time() > end and os.path.exists(live))
+            if not os.path.exists(live):
+                end = time.time() + fewest_s
+            left -= time.time() >= end
         return step
 """
 
@@ -89,7 +91,7 @@ def record(project, tracker, script, reader):
     project.write("read.py", reader)
     result = project.torchpulse("run", f"--{tracker}", "script.py")
     assert f"torchpulse: --{tracker}" not in result.stderr
-    return json.loads(result.stdout), json.loads(project.python("read.py").stdout)
+    return json.loads(result.stdout.splitlines()[0]), json.loads(project.python("read.py").stdout)
 
 
 def test_wandb(project):
