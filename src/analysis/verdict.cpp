@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/learning.h"
+#include "analysis/loss_trend.h"
 #include "analysis/rules/kernel_mix.h"
 #include "analysis/silence.h"
 #include "base/units.h"
@@ -59,7 +60,9 @@ std::string reservation(const Run& run, const Report& report, bool trains) {
 std::string healthy_words(const Run& run, const Account& account, bool trains) {
   const std::string share = format_share(account.share(AccountEntry::Kind::necessary));
   const char* healthy = run.info.status == Status::running ? "Healthy so far" : "Healthy";
-  const char* learns = trains ? ", and the model learns" : "";
+  const char* learns = !trains                       ? ""
+                       : loss_has_fallen(run.main()) ? ", and the model learns"
+                                                     : ", and the weights change";
   if (run.main().device.type == "cpu")
     return fmt::format("{}: {} of a step is necessary work{}.", healthy, share, learns);
   return fmt::format("{}: the GPU is busy {} of the time{}.", healthy, share, learns);

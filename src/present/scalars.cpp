@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/units.h"
 
 namespace torchpulse {
 
@@ -17,6 +18,12 @@ std::vector<ShownScalar> shown_scalars(const Rank& rank) {
     } else {
       shown.push_back({name, points, false, lower_case(name).find("loss") != std::string::npos});
     }
+  }
+  constexpr int64_t kFewSteps = 10;
+  for (ShownScalar& scalar : shown) {
+    const int64_t step = scalar.points.back().step;
+    if (rank.step_count() - step > std::max(kFewSteps, rank.step_count() / 4))
+      scalar.age = "at step " + format_count(step);
   }
   std::stable_partition(shown.begin(), shown.end(), [](const ShownScalar& scalar) { return scalar.goes_with_loss; });
   return shown;

@@ -1,5 +1,6 @@
-"""The scoreboard of benchmarks/diagnosis.py counts a wrong answer as a miss. No script is run here."""
+"""The scoreboard of benchmarks/diagnosis.py counts a wrong answer as a miss, and some of its faults are found."""
 
+import shutil
 import sys
 
 import pytest
@@ -70,3 +71,25 @@ def test_the_page_has_a_place_for_each_group_and_keeps_those_that_did_not_run():
     assert updated.count("**did not run**") == len(cases)
     assert all(f"| `{case.group}` | 0 of " in updated.replace(" |  |  |  |", " |") for case in cases)
     assert tables.updated_page(page, [Score(case, skipped="it needs cuda") for case in cases]) == page
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "slow/gc_collect_each_step",
+        "slow/anomaly_detection_left_on",
+        "slow/slow_getitem",
+        "slow/logger_blocks_periodically",
+        "slow/hang_ends_in_timeout",
+        "reports/priorities_one_by_one",
+    ],
+)
+def test_a_fault_has_its_cause_and_its_line(project, name):
+    cases = ROOT / "benchmarks/diagnosis_cases"
+    case = read_case(cases / f"{name}.py")
+    shutil.copy(cases / "common.py", project.folder)
+    (project.folder / "train.py").write_text(case.script)
+    project.torchpulse("run", "train.py", status=int(case.ends_in_error))
+    report = project.report()
+    score = Score(case, findings=report["findings"])
+    assert score.wrong_cause is None and score.line != "wrong" and not report["healthy"], report["findings"]

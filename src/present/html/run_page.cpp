@@ -86,7 +86,8 @@ Html scalar_list(const Rank& rank) {
   Html all;
   const std::vector<ShownScalar> scalars = shown_scalars(rank);
   for (const ShownScalar& scalar : std::span(scalars).first(std::min(scalars.size(), kMostScalars))) {
-    all += markup(R"(<li><span>{}</span><b>{}</b></li>)", scalar.label, format_number(scalar.points.back().value));
+    all += markup(R"(<li><span>{}</span><b>{}</b></li>)", scalar.label + (scalar.age.empty() ? "" : " " + scalar.age),
+                  format_number(scalar.points.back().value));
   }
   return all.empty() ? all : markup(R"(<ul class="card scalars">{}</ul>)", all);
 }

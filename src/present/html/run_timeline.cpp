@@ -126,6 +126,7 @@ void add_scalars(std::vector<Chart>& charts, const Rank& rank, bool beside_loss)
   const std::vector<ShownScalar> scalars = shown_scalars(rank);
   for (size_t i = 0; i < std::min(scalars.size(), kMaxChartedNames); ++i) {
     if (scalars[i].goes_with_loss != beside_loss) continue;
+    if (scalars[i].of_optimizer && scalars[i].points.size() < 2) continue;
     charts.push_back({scalars[i].label, "", {at_steps(rank, scalars[i].points, nth_colour(i))}});
   }
 }

@@ -144,7 +144,8 @@ class ReportPage {
          smoothed ? format_number(smoothed) + " smoothed" : ""});
     std::vector<std::string> updates, logged, settings;
     for (const ShownScalar& scalar : shown_scalars(rank)) {
-      const std::string value = " " + format_number(scalar.points.back().value);
+      const std::string value =
+          " " + format_number(scalar.points.back().value) + (scalar.age.empty() ? "" : " " + scalar.age);
       if (scalar.of_optimizer) {
         updates.push_back(lower_case(scalar.label) + value);
       } else if (logged.size() < 12) {

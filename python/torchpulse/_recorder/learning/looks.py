@@ -116,9 +116,10 @@ class LearningLooks(Observer):
         """True if it has left 0 or collapsed since the last look."""
         optimizer = self._leader and self._leader.target()
         rate = None if optimizer is None else rate_of(optimizer)
-        if rate is None or rate == self._rate:
-            return False
+        has_changed = rate != self._rate
         self._log_rate(rate)
+        if rate is None or not has_changed:
+            return False
         before = self._rate_in_look
         return before is not None and (rate > 0 if before == 0 else rate * _COLLAPSE < before)
 
