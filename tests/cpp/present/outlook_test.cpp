@@ -73,13 +73,13 @@ TEST(SmoothedLoss, IsTheMeanOfTheLatestAndHidesNoFault) {
 
 TEST(WatchedFigures, AreInTheSummaryAndOnThePage) {
   torchpulse::Run run = planned_run(997);
-  run.ranks[0].scalars = {{"accuracy", {{9, 0.5}}},
-                          {"eval_loss", {{9, 3}, {19, 2}}},
-                          {"gradient_norm", {{0, 7}}},
-                          {"learning_rate", {{0, 0.001}}}};
+  run.ranks[0].scalars = {{"accuracy", {{299, 0.5}}},
+                          {"eval_loss", {{9, 3}, {289, 2}}},
+                          {"gradient_norm", {{0, 9}, {20, 7}}},
+                          {"learning_rate", {{299, 0.001}}}};
   const Report report = analyze(run);
   const std::string summary = report_text(run, report, {.columns = 100}), page = run_page(run, report);
-  for (const char* part : {"step 300 of 1,000 · 14 s left", "learning rate 0.001 · gradient norm 7\n",
+  for (const char* part : {"step 300 of 1,000 · 14 s left", "learning rate 0.001 · gradient norm 7 at step 20\n",
                            "Logged  eval_loss 2 · accuracy 0.5\n", " smoothed"}) {
     EXPECT_THAT(summary, testing::HasSubstr(part));
   }
