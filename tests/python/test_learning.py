@@ -18,13 +18,15 @@ def marked_line(script, mark):
     return next((number for number, line in lines if line.endswith(f"# {mark}")), None)
 
 
-def check_cases(project):
+def check_cases(project, seen_too_late=()):
     for name, (expected, phrase) in json.loads(project.python(CASES).stdout).items():
         report = project.report(name)
         found = problems(report)
         assert not [sentence for sentence in report["missing"] if "hook" in sentence], name
         assert [finding["id"] for finding in found] == ([expected] if expected else []), name
-        if expected:
+        if name in seen_too_late:
+            assert "--find-nan" in found[0]["advice"], name
+        elif expected:
             assert phrase in found[0]["evidence"], name
             assert marked_line(CASES, name) in (None, found[0]["location"]["line"]), name
 
@@ -36,7 +38,8 @@ def test_faults_are_named_and_sound_loops_are_left_alone(project):
 
 @pytest.mark.long
 def test_the_same_on_the_simulated_mac(simulated_mac):
-    check_cases(simulated_mac)
+    # This loop never waits for the GPU, so its loss is read long after its step.
+    check_cases(simulated_mac, seen_too_late=["root_of_zero"])
 
 
 SEARCHED = """
