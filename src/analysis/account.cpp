@@ -28,7 +28,7 @@ void shrink_to(Entries& entries, double share) {
 
 // Whether the finding says that the work itself could be done faster, and not that something holds it up.
 bool is_within_work(const rules::RuleInput& input, const Finding& finding) {
-  if (has_word("full-precision slow-kernels throttled", finding.id)) return true;
+  if (has_word("full-precision slow-kernels padding-waste throttled", finding.id)) return true;
   return input.on_cpu() && has_word("thread-contention debug-mode slowing-down recompiles", finding.id);
 }
 
@@ -118,7 +118,7 @@ Entries leftovers(const rules::RuleInput& input, const rules::HostTime& host, co
 std::string limits_of(const rules::RuleInput& input) {
   if (input.on_cpu()) return "Not checked: whether the model's own operators could be faster.";
   if (!input.step.gpu) return "";
-  return "Not checked: how near the GPU's kernels come to its peak, and whether they work on padding.";
+  return "Not checked: how near the GPU's kernels come to its peak.";
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ constexpr std::array kRankRules = {
     NamedRule{"transfer-bound", rules::transfer_bound},
     NamedRule{"sync-bound", rules::sync_bound},
     NamedRule{"full-precision", rules::full_precision},
+    NamedRule{"padding-waste", rules::padding_waste},
     NamedRule{"slow-kernels", rules::slow_kernels},
     NamedRule{"checkpoint-stall", rules::checkpoint_stall},
     NamedRule{"recompiles", rules::recompiles},

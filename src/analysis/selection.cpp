@@ -16,9 +16,9 @@ bool lists(const std::vector<int64_t>& ids, NoteCount id) {
 // The other kinds describe the process, and hold for all of its segments.
 bool is_of_its_time(const Note& note) {
   constexpr std::array kKinds = {
-      ModelNote::kKind,       OptimizerNote::kKind, LoaderNote::kKind,   CompileNote::kKind,    OpsStartNote::kKind,
-      OpsOperatorNote::kKind, OpsLayerNote::kKind,  OpsEndNote::kKind,   UpdateLookNote::kKind, ModelLookNote::kKind,
-      BadOutputNote::kKind,   BadLossNote::kKind,   NanOriginNote::kKind};
+      ModelNote::kKind,       OptimizerNote::kKind, LoaderNote::kKind,    CompileNote::kKind,    OpsStartNote::kKind,
+      OpsOperatorNote::kKind, OpsLayerNote::kKind,  OpsEndNote::kKind,    UpdateLookNote::kKind, ModelLookNote::kKind,
+      BadOutputNote::kKind,   BadLossNote::kKind,   NanOriginNote::kKind, PaddingNote::kKind};
   return std::find(kKinds.begin(), kKinds.end(), note.kind) != kKinds.end();
 }
 

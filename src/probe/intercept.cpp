@@ -120,6 +120,10 @@ PyObject* Invocation::argument(Py_ssize_t index) const {
 }
 
 PyObject* Invocation::keyword(PyObject* name) const {
+  auto* names = convention == Convention::vector ? static_cast<PyObject*>(third) : nullptr;
+  for (Py_ssize_t i = 0; names && i < Py_SIZE(names); ++i) {
+    if (PyUnicode_Compare(PyTuple_GetItem(names, i), name) == 0) return argument(argument_count() - Py_SIZE(names) + i);
+  }
   return convention == Convention::tuple && second ? PyDict_GetItem(static_cast<PyObject*>(second), name) : nullptr;
 }
 

@@ -398,6 +398,20 @@ struct KeptHooksNote : NoteOrigin {
   }
 };
 
+// One batch's attention_mask, at the model's call.
+struct PaddingNote : NoteOrigin {
+  static constexpr std::string_view kKind = "padding";
+  NoteCount rows, width;
+  NoteCount tokens, longest;  // that are no padding: in all rows, and in the fullest
+
+  void each_field(auto visit) {
+    visit("rows", rows);
+    visit("width", width);
+    visit("tokens", tokens);
+    visit("longest", longest);
+  }
+};
+
 // What one optimizer did during a look at learning, at its step.
 struct UpdateLookNote : NoteOrigin {
   static constexpr std::string_view kKind = "update-look";
@@ -661,9 +675,9 @@ using NoteKinds =
     std::tuple<ProcessNote, ModelNote, OptimizerNote, LoaderNote, MultiprocessingNote, FrameworkNote, ShapeNote,
                CompileNote, SettingNote, StallNote, ExceptionNote, HookFailedNote, OtherThreadsNote, CensusNote,
                HolderNote, CpuFallbackNote, CudaOnlyCallNote, HiddenCostNote, HeapNote, SwitchNote, CpuUseNote,
-               KeptHooksNote, LoaderLineNote, UpdateLookNote, ModelLookNote, LandmarkNote, IdleOptimizerNote,
-               BadOutputNote, BadLossNote, NanSearchNote, NanOriginNote, PlanNote, OpsStartNote, OpsOperatorNote,
-               OpsLayerNote, OpsEndNote>;
+               KeptHooksNote, PaddingNote, LoaderLineNote, UpdateLookNote, ModelLookNote, LandmarkNote,
+               IdleOptimizerNote, BadOutputNote, BadLossNote, NanSearchNote, NanOriginNote, PlanNote, OpsStartNote,
+               OpsOperatorNote, OpsLayerNote, OpsEndNote>;
 
 namespace note_fields {
 

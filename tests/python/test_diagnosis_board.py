@@ -79,6 +79,7 @@ def test_the_page_has_a_place_for_each_group_and_keeps_those_that_did_not_run():
         "slow/gc_collect_each_step",
         "slow/anomaly_detection_left_on",
         "slow/slow_getitem",
+        "slow/padded_to_the_limit",
         "slow/logger_blocks_periodically",
         "slow/hang_ends_in_timeout",
         "reports/priorities_one_by_one",

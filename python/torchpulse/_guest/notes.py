@@ -225,6 +225,15 @@ class CpuUse(Note):
 
 
 @dataclass(kw_only=True)
+class Padding(Note):
+    kind = "padding"
+    rows: int
+    width: int
+    tokens: int
+    longest: int
+
+
+@dataclass(kw_only=True)
 class KeptHooks(Note):
     kind = "kept-hooks"
     hooks: int

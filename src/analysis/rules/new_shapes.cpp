@@ -27,8 +27,8 @@ bool add_cudnn_search(const RuleInput& input, const ShapeTimes& fresh, const Sha
   if (known.steps > 0) {
     if (fresh.each() < kSlowerWhenSearching * known.each()) return false;
     shapes.slower = {fresh.each(), known.each()};
-    // Even without a search, cuDNN makes a plan for each new shape. This long, on an H100 and an H200.
-    constexpr double kPlanning = 20 * kMillisecond;
+    // Even without a search, cuDNN makes a plan for each new shape. That took 13 to 21 ms on an H200.
+    constexpr double kPlanning = 15 * kMillisecond;
     const double extra = fresh.each() - known.each();
     shapes.lost = std::max(extra - kPlanning, extra / 2) * fresh.steps / (fresh.steps + known.steps);
   } else {

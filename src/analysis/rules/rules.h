@@ -17,6 +17,7 @@ Findings worker_restart(const RuleInput& input);
 Findings transfer_bound(const RuleInput& input);
 Findings sync_bound(const RuleInput& input);
 Findings full_precision(const RuleInput& input);
+Findings padding_waste(const RuleInput& input);
 Findings slow_kernels(const RuleInput& input);
 Findings checkpoint_stall(const RuleInput& input);
 Findings recompiles(const RuleInput& input);

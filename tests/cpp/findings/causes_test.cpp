@@ -174,7 +174,7 @@ TEST(CudnnSearch, IsMeasuredIfAShapeComesAgainAndGuessedIfNot) {
   const Scenario measured = with_switch(searching(12, 10), "cudnn-benchmark");
   EXPECT_THAT(measured.problems(), ElementsAre("shape-churn"));
   EXPECT_EQ(line_of(measured.first()), 7);
-  EXPECT_NEAR(*measured.first().expected_speedup, 31, 1);
+  EXPECT_NEAR(*measured.first().expected_speedup, 37, 1);
   const Finding guessed = with_switch(searching(8, 10), "cudnn-benchmark").first();
   EXPECT_THAT(guessed.evidence, HasSubstr("the search probably takes"));
   EXPECT_FALSE(guessed.expected_speedup);

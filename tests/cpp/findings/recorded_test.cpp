@@ -49,6 +49,19 @@ TEST_P(OnAnH100, TheExpectedGainIsThatOfTheRemedy) {
 
 INSTANTIATE_TEST_SUITE_P(Recorded, OnAnH100, testing::Values("", "-sensors"));
 
+TEST(Recorded, EachFaultOfTheScoreboardHasItsCauseAndLine) {
+  for (const auto& [name, id, line] : {std::tuple("attention_by_hand", "slow-kernels", 19),
+                                       {"cudnn_benchmark_varying", "shape-churn", 20},
+                                       {"empty_cache_each_step", "cache-flush", 26},
+                                       {"loss_loop_boolean_masks", "slow-line", 26},
+                                       {"small_transformer", "launch-bound", 24}}) {
+    const Scenario s = recorded(std::string("case-") + name);
+    EXPECT_THAT(s.problems(), ElementsAre(id));
+    EXPECT_EQ(line_of(s.first()), line) << name;
+  }
+  EXPECT_TRUE(analyze(recorded("case-accumulate16").run).healthy);
+}
+
 TEST(Recorded, CudaHabitsAreNoFaultOnCuda) {
   EXPECT_THAT(recorded("cuda_habits").problems(), ElementsAre("launch-bound"));
 }

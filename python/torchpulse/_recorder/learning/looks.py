@@ -176,6 +176,10 @@ class LearningLooks(Observer):
         if look := self._open_look():
             look.enter(model, inputs)
 
+    def on_mask(self, mask: Any) -> None:
+        if look := self._open_look():
+            look.mask(mask)
+
     def on_leave(self, model: Any, output: Any) -> None:
         if look := self._open_look():
             look.leave(model, output)
