@@ -27,6 +27,8 @@ namespace {
 
 // A run of a million steps stays within it, and so stays quick.
 constexpr size_t kMemoryBudget = size_t{170} << 20;
+// Once files are in use, the pages that are touched between two releases need room too.
+constexpr size_t kBudgetBesideFiles = size_t{64} << 20;
 constexpr int kReleaseGapMs = 2;
 
 struct LargeBlock {
@@ -97,7 +99,10 @@ void* map_temporary_file(size_t bytes) {
     unlink(name.data());
     if (!has_room_to_spare(file, bytes) || !reserve_on_disk(file, static_cast<off_t>(bytes))) continue;
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-    if (start != MAP_FAILED) return start;
+    if (start == MAP_FAILED) continue;
+    // Otherwise one touch maps megabytes, and a quick pass outruns the releasing thread.
+    madvise(start, bytes, MADV_RANDOM);
+    return start;
   }
   return nullptr;
 }
@@ -107,7 +112,8 @@ void* map_temporary_file(size_t bytes) {
 void* allocate_large_block(size_t bytes) noexcept {
   const BlocksLock lock;
   if (block_count == large_blocks.size() || bytes > SIZE_MAX / 4) return nullptr;
-  void* start = bytes_in_memory() + bytes > kMemoryBudget ? map_temporary_file(bytes) : nullptr;
+  const size_t budget = is_releasing ? kBudgetBesideFiles : kMemoryBudget;
+  void* start = bytes_in_memory() + bytes > budget ? map_temporary_file(bytes) : nullptr;
   const bool in_file = start != nullptr;
   if (!in_file) start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return nullptr;
