@@ -17,7 +17,7 @@ from conftest import EXAMPLES
 
 from .monitors import HERE, heading, line
 
-MAX_ADDED_US, MAX_SHARE_OF_TRACEML = 8, 0.1
+MAX_ADDED_US, MAX_SHARE_OF_TRACEML = 5, 0.1
 
 
 class Player:
