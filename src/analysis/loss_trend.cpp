@@ -10,13 +10,17 @@
 namespace torchpulse {
 namespace {
 
-// If the loss recovers from a NaN, as under a scaler, that step is left out.
+// If the loss recovers from a NaN, as under a scaler, that step is left out. The middle of a long run is thinned out.
 std::vector<Point> finite_losses(const Rank& rank, int64_t from) {
+  constexpr int64_t kWholeEnds = 5000, kMostInMiddle = 10'000;
+  const int64_t first = std::max<int64_t>(from - rank.first_step, 0), end = std::ssize(rank.steps);
+  const int64_t stride = std::max<int64_t>((end - first) / kMostInMiddle, 1);
   std::vector<Point> losses;
-  int64_t number = rank.first_step;
-  for (const Step& step : rank.steps) {
-    if (number >= from && step.has_loss && std::isfinite(step.loss)) losses.push_back({number, step.loss});
-    ++number;
+  for (int64_t i = first; i < end; ++i) {
+    const Step& step = rank.steps[static_cast<size_t>(i)];
+    if (!step.has_loss || !std::isfinite(step.loss)) continue;
+    losses.push_back({rank.first_step + i, step.loss});
+    if (std::ssize(losses) > kWholeEnds && i + stride < end - kWholeEnds) i += stride - 1;
   }
   return losses;
 }

@@ -89,6 +89,16 @@ TEST(NotLearning, AFirstEpochAtZeroMayBeAWarmUp) {
   EXPECT_THAT(s.problems(), IsEmpty());
 }
 
+TEST(LossDiverging, IsFoundInTheMiddleOfALongRun) {
+  Scenario s("cpu");
+  s.steps(60'000, {{kForward, 1}}, [](Step& step, int i) {
+    step.has_loss = true;
+    step.loss = i < 30'000 ? 1 : 1e9;
+  });
+  EXPECT_THAT(s.problems(), ElementsAre("loss-diverging"));
+  EXPECT_THAT(s.first().evidence, AllOf(HasSubstr("at step 29,99"), HasSubstr("at step 59,999")));
+}
+
 TEST(StaleGradients, MustBeTheRule) {
   const Fields stale = {{"stale_intervals", 2.0}, {"stale_tensors", 4.0}};
   EXPECT_THAT(looked_at({2}, stale).problems(), ElementsAre("stale-gradients"));
