@@ -16,7 +16,7 @@ bool thread_sleeps(uint64_t number) {
   return info.run_state == TH_STATE_WAITING || info.run_state == TH_STATE_UNINTERRUPTIBLE;
 }
 
-// On macOS the leeway is a share of the timeout, so a short one has next to none.
+// Not done on macOS, so the shortest stretches of Python may be blamed on a later line there.
 void sharpen_own_timers() {}
 
 }  // namespace torchpulse::probe
