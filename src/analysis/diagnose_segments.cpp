@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/units.h"
+#include "base/words.h"
 
 namespace torchpulse {
 namespace {
@@ -30,6 +31,11 @@ std::string short_list(std::vector<std::string> items) {
   const std::string last = items.back();
   items.pop_back();
   return items.empty() ? last : fmt::format("{} and {}", fmt::join(items, ", "), last);
+}
+
+bool spoils_a_model(const Finding& finding) {
+  return finding.severity != Severity::info &&
+         has_word("not-learning stale-gradients wrong-mode loss-diverging output-not-finite", finding.id);
 }
 
 }  // namespace
@@ -83,7 +89,7 @@ std::vector<Finding> SegmentFindings::take() {
     const bool in_main = std::binary_search(group.segments.begin(), group.segments.end(), main_);
     if (finding.id == kDivergence) {
       if (finding.severity == Severity::critical) finding.evidence.insert(0, divergence_words(group));
-    } else if (share < kLeastShare && !in_main) {
+    } else if (share < kLeastShare && !in_main && !spoils_a_model(finding)) {
       continue;
     } else {
       finding.weight *= share;

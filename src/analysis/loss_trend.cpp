@@ -61,6 +61,24 @@ bool loss_has_fallen(const Rank& rank, int64_t from) {
          loss_quantile(last, 0.5) < before - kLeastFall * std::abs(before);
 }
 
+std::optional<Setback> setback_of(const Rank& rank) {
+  constexpr size_t kStretches = 10, kShortest = 10;
+  constexpr double kLeastRise = 0.05;
+  const std::vector<Point> losses = finite_losses(rank, 0);
+  const size_t count = losses.size() / kStretches;
+  if (count < kShortest || !has_fixed_objective(rank)) return std::nullopt;
+  const auto first = std::span(losses).first(count), last = std::span(losses).last(count);
+  auto best = first;
+  for (size_t i = 1; i + 1 < kStretches; ++i) {
+    const auto stretch = std::span(losses).subspan(i * count, count);
+    if (loss_quantile(stretch, 0.75) < loss_quantile(best, 0.75)) best = stretch;
+  }
+  const Setback setback{loss_quantile(best, 0.5), loss_quantile(last, 0.5)};
+  const bool is_clear = loss_quantile(last, 0.25) > loss_quantile(best, 0.75) &&
+                        setback.last - setback.best > kLeastRise * std::abs(loss_quantile(first, 0.5));
+  return is_clear ? std::optional(setback) : std::nullopt;
+}
+
 std::optional<Divergence> divergence_of(const Rank& rank) {
   constexpr size_t kFewest = 3, kShortest = 8, kLongest = 50;
   constexpr double kExplosive = 1e5, kFarAbove = 5, kOrdinary = 2;

@@ -48,6 +48,8 @@ std::string reservation(const Run& run, const Report& report, bool trains) {
     const AccountEntry& largest = *std::find_if(entries.begin(), entries.end(), is_unexplained);
     return fmt::format("{} of a step is unexplained ({})", format_share(unexplained), largest.name);
   }
+  if (const auto setback = trains ? setback_of(run.main()) : std::nullopt)
+    return fmt::format("the loss has risen from {} to {}", format_number(setback->best), format_number(setback->last));
   if (report.findings.size() == 1) return fmt::format("see the note on {}", report.findings.front().id);
   if (!report.findings.empty()) return fmt::format("see the {} notes", report.findings.size());
   if (const auto mix = rules::kernel_mix(run.main()); mix && mix->products < kFewestProducts)

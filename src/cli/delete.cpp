@@ -69,7 +69,7 @@ int delete_verb(Arguments& arguments) {
   for (const fs::path& folder : folders) {
     const std::string shown = printable(folder.string());
     if (dry_run) {
-      fmt::print("Would delete {}\n", shown);
+      fmt::print("Would delete the run in {}\n", shown);
     } else if (remove_run(folder)) {
       fmt::print("Deleted {}\n", shown);
     } else {

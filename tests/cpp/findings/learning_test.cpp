@@ -130,6 +130,14 @@ TEST(LossDiverging, NeedsALastingRise) {
   EXPECT_THAT(with_losses([](int i) { return i == 0 ? 0 : 5; }).findings(), IsEmpty());
 }
 
+TEST(Verdict, IsNotHealthyIfTheLossEndsAboveItsBest) {
+  const auto verdict = [](const std::function<double(int)>& loss) { return analyze(with_losses(loss).run).verdict; };
+  EXPECT_THAT(verdict([](int i) { return i < 20 || i > 112 ? 2.3 : 0.4 - 1e-6 * i; }),
+              HasSubstr("risen from 0.3999 to 2.3"));
+  EXPECT_THAT(verdict([](int i) { return 2.3 + 0.001 * i; }), HasSubstr("the loss has risen"));
+  EXPECT_THAT(verdict([](int i) { return i < 20 ? 2.3 : i < 120 ? 0.01 : 0.05; }), Not(HasSubstr("risen")));
+}
+
 TEST(LossDiverging, ATargetThatMovesMayRaiseTheLoss) {
   const auto rising = [] { return with_losses([](int i) { return i < 100 ? 0.7 : 400; }); };
   EXPECT_THAT(rising().note("optimizer", {}).note("optimizer", {}).findings(), IsEmpty());

@@ -209,6 +209,18 @@ TEST(Segments, TheModelThatDivergedIsNamed) {
   EXPECT_EQ(report.summary.step_count, 400);
 }
 
+TEST(Segments, AFaultInLearningIsShownForAnyModelOfALongSweep) {
+  Script script;
+  for (int model = 1; model <= 10; ++model) {
+    train_steps(script, 10, model);
+    train_steps(script, model == 1 ? 30 : 20, model, model == 4 ? 1e9 : 0.5);
+  }
+  const Report report = analyze(script.ended_run());
+  ASSERT_EQ(report.findings.size(), 1U);
+  EXPECT_EQ(report.findings[0].id, "loss-diverging");
+  EXPECT_EQ(report.findings[0].segment, 4);
+}
+
 TEST(Segments, SettingUpTheNextModelIsNoStall) {
   for (const int next_model : {1, 2}) {
     Script script;
