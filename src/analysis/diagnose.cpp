@@ -130,6 +130,11 @@ std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summar
   return findings;
 }
 
+bool is_finding_id(std::string_view id) {
+  return id == "slow-line" || id == "launch-bound" || id == "straggler" ||
+         std::any_of(kRankRules.begin(), kRankRules.end(), [id](const NamedRule& rule) { return rule.id == id; });
+}
+
 void sort_by_importance(std::vector<Finding>& findings) {
   std::stable_sort(findings.begin(), findings.end(), more_important);
 }

@@ -14,6 +14,8 @@ enum class RuleScope : uint8_t {
 // The rules' findings, the most important first. `summaries` has one entry for each of run.ranks.
 std::vector<Finding> diagnose(const Run& run, const std::vector<Summary>& summaries, RuleScope scope = RuleScope::any);
 
+bool is_finding_id(std::string_view id);
+
 void sort_by_importance(std::vector<Finding>& findings);
 
 }  // namespace torchpulse

@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
+#include "analysis/diagnose.h"
 #include "base/files.h"
 #include "knowledge/silencing.h"
 
@@ -52,6 +54,18 @@ std::string silenced_sentence(const Report& report) {
   }
   return fmt::format("{} {} silenced: {}.", names.size(), names.size() == 1 ? "finding is" : "findings are",
                      fmt::join(names, ", "));
+}
+
+std::string unknown_ids_sentence(const RunInfo& info, const Report& report) {
+  std::set<std::string> ids(info.ignored_findings.begin(), info.ignored_findings.end());
+  for (const Finding& finding : report.findings) {
+    const auto named = finding.location ? silencing_comment(finding.location->source()) : std::nullopt;
+    if (named) ids.insert(named->begin(), named->end());
+  }
+  std::erase_if(ids, is_finding_id);
+  if (ids.empty()) return "";
+  return fmt::format("Nothing is silenced by `{}`. Spell a finding's id as the report does, such as sync-bound.",
+                     fmt::join(ids, "`, `"));
 }
 
 std::vector<Finding> with_silenced(const Report& report) {

@@ -15,6 +15,9 @@ std::string verdict_after_silencing(const Report& report, const std::string& of_
 // "2 findings are silenced: sync-bound at train.py:41, gpu-unused."
 std::string silenced_sentence(const Report& report);
 
+// On the ids that are to be silenced but are no finding's. Empty if there is none.
+std::string unknown_ids_sentence(const RunInfo& info, const Report& report);
+
 // For decisions that rest on what is so, whatever the user wants to hear.
 std::vector<Finding> with_silenced(const Report& report);
 

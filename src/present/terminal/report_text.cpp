@@ -48,6 +48,8 @@ class ReportPage {
     account();
     findings();
     if (!report_.silenced.empty()) paragraph("  Note: ", silenced_sentence(report_));
+    if (const std::string unknown = unknown_ids_sentence(run_.info, report_); !unknown.empty())
+      paragraph("  Note: ", unknown);
     for (const SettingStatus& status : recipe_status(run_.info, run_.main())) {
       if (status.fell_short()) paragraph("  Note: ", status.sentence());
     }

@@ -47,6 +47,14 @@ TEST(Silencing, NeedsTheRightWordsOnTheFindingsOwnLine) {
   }
 }
 
+TEST(Silencing, AMisspeltIdIsNamed) {
+  torchpulse::Run run = diverged_run("# torchpulse: ignore[loss_not_finite, stalled]");
+  run.info.ignored_findings = {"slow-line", "sync"};
+  EXPECT_THAT(unknown_ids_sentence(run.info, analyze(run)), HasSubstr("by `loss_not_finite`, `sync`."));
+  run = diverged_run("# torchpulse: ignore[stalled]");
+  EXPECT_EQ(unknown_ids_sentence(run.info, analyze(run)), "");
+}
+
 TEST(Silencing, TheVerdictPointsAtWhatIsLeft) {
   torchpulse::Run run = diverged_run("# torchpulse: ignore");
   run.info.status = Status::killed;
