@@ -18,10 +18,10 @@ bool consume(std::string_view& text, std::string_view word) {
   return true;
 }
 
-bool is_finding_id(std::string_view word) {
+bool may_be_an_id(std::string_view word) {
   constexpr size_t kLongestId = 40;
   return !word.empty() && word.size() <= kLongestId &&
-         word.find_first_not_of("abcdefghijklmnopqrstuvwxyz-") == word.npos;
+         word.find_first_not_of("abcdefghijklmnopqrstuvwxyz-_") == word.npos;
 }
 
 // A comment that is cut short or misspelt must not pass for a bare `ignore`, which would silence more than was meant.
@@ -34,7 +34,7 @@ std::optional<std::vector<std::string>> ids_after_ignore(std::string_view rest) 
   if (end == rest.npos) return std::nullopt;
   std::vector<std::string> ids = split(rest.substr(0, end), ',');
   for (std::string& id : ids) std::erase(id, ' ');
-  std::erase_if(ids, [](const std::string& id) { return !is_finding_id(id); });
+  std::erase_if(ids, [](const std::string& id) { return !may_be_an_id(id); });
   return ids.empty() ? std::nullopt : std::optional(ids);
 }
 
