@@ -103,7 +103,7 @@ Entries leftovers(const rules::RuleInput& input, const rules::HostTime& host, co
   AccountEntry code{EntryKind::unexplained, "Python and other libraries"};
   for (const rules::HostLine& line : host.lines()) {
     const auto names_it = [&line](const Finding& finding) {
-      return finding.location && rules::is_same_line(*finding.location, line.location());
+      return rules::is_same_line(finding.location, line.location());
     };
     const bool is_listed = line.phase() == Phase::data || line.phase() == Phase::checkpoint;
     if (line.work == rules::HostWork::operators || is_listed || std::any_of(findings.begin(), findings.end(), names_it))

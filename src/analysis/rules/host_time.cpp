@@ -126,7 +126,7 @@ bool is_explained_by(const HostLine& line, const Finding& finding) {
 
 bool falls_back(const HostLine& line, const std::vector<CpuFallbackNote>& fallbacks) {
   return std::any_of(fallbacks.begin(), fallbacks.end(), [&line](const CpuFallbackNote& note) {
-    return recurs(note) && note.location && is_same_line(*note.location, line.location());
+    return recurs(note) && is_same_line(note.location, line.location());
   });
 }
 
@@ -186,9 +186,7 @@ double HostTime::take_off(const RuleInput& input, const Finding& finding) {
     return 0;
   // These say that operators are slow or many. The lines stay, since they are what the finding is made of.
   if (has_word("launch-bound slow-line gpu-unused", finding.id)) return 0;
-  const auto is_its_line = [&finding](const HostLine& line) {
-    return finding.location && is_same_line(*finding.location, line.location());
-  };
+  const auto is_its_line = [&finding](const HostLine& line) { return is_same_line(finding.location, line.location()); };
   const double lost = lost_share_of(finding) * input.step.time;
   // What such a line does beyond the loss, such as waiting for the GPU, is no further loss.
   if (has_word("gc-pauses cache-flush", finding.id) &&
@@ -202,8 +200,6 @@ double HostTime::take_off(const RuleInput& input, const Finding& finding) {
     left = take_time(lines_, left, [](const HostLine& line) { return 2 * line.python_time > line.time; });
   return take_time(lines_, left, [](const HostLine&) { return true; });
 }
-
-bool is_same_line(const Location& a, const Location& b) { return a.line == b.line && a.file == b.file; }
 
 double lost_share_of(const Finding& finding) {
   const double from_gain = finding.expected_speedup > 1 ? 1 - 1 / *finding.expected_speedup : 0;

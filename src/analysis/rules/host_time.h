@@ -57,8 +57,6 @@ class HostTime {
 
 constexpr std::array kPassesAndUpdate = {Phase::forward, Phase::backward, Phase::optimizer};
 
-bool is_same_line(const Location& a, const Location& b);
-
 // The share of a step that the finding accounts for; 0 if it is not about time.
 double lost_share_of(const Finding& finding);
 

@@ -121,7 +121,7 @@ std::string launch_advice(const RuleInput& input) {
 
 bool is_named_by(const Findings& known, std::string_view id, const Location& location) {
   return std::any_of(known.begin(), known.end(), [&](const Finding& finding) {
-    return finding.id == id && finding.location && is_same_line(*finding.location, location);
+    return finding.id == id && is_same_line(finding.location, location);
   });
 }
 

@@ -81,6 +81,10 @@ std::optional<Location> location_of(const Site* site) {
   return site->location;
 }
 
+bool is_same_line(const Location& a, const Location& b) { return a.line == b.line && a.file == b.file; }
+
+bool is_same_line(const std::optional<Location>& a, const Location& b) { return a && is_same_line(*a, b); }
+
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::any_of(parts.begin(), parts.end(),
                      [text](std::string_view part) { return text.find(part) != std::string_view::npos; });

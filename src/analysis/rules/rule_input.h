@@ -81,6 +81,10 @@ std::optional<Location> location_of(const std::optional<Kind>& note) {
   return note ? note->location : std::nullopt;
 }
 
+bool is_same_line(const Location& a, const Location& b);
+// False if `a` is absent.
+bool is_same_line(const std::optional<Location>& a, const Location& b);
+
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
 
 }  // namespace torchpulse::rules

@@ -205,7 +205,7 @@ Findings slow_line(const RuleInput& input, Findings& known) {
   std::vector<const HostLine*> lines;
   for (const HostLine& line : host.lines()) {
     if (loop && (is_in_loop(line.location(), *loop) || is_in_loop(line.stack->caller, *loop))) continue;
-    if (reads && reads->location && is_same_line(*reads->location, line.location()) && line.callee.empty()) continue;
+    if (reads && is_same_line(reads->location, line.location()) && line.callee.empty()) continue;
     if (may_be_slow_code(input, line)) lines.push_back(&line);
   }
   for (const SlowCode& code : group_lines(input, lines)) {

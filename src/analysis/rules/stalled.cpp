@@ -16,10 +16,6 @@ constexpr double kSilenceWithoutNote = 30.0 * kSecond;
 constexpr double kStepsOfSilence = 20;
 constexpr size_t kStackLines = 6;
 
-bool is_one_line(const std::optional<Location>& a, const std::optional<Location>& b) {
-  return a && b && a->file == b->file && a->line == b->line;
-}
-
 // `File "/home/me/train.py", line 30, in main` becomes `main (train.py:30)`.
 std::string short_frame(const std::string& line) {
   constexpr std::string_view kLine = "\", line ", kIn = ", in ";
@@ -54,7 +50,7 @@ std::optional<LoaderNote> awaited_loader(const RuleInput& input, const StallNote
   std::vector<LoaderNote> loaders = notes_of<LoaderNote>(input.rank);
   std::erase_if(loaders, [](const LoaderNote& loader) { return !(loader.num_workers > 0); });
   if (loaders.size() > 1)
-    std::erase_if(loaders, [&](const LoaderNote& loader) { return !is_one_line(loader.location, stall.location); });
+    std::erase_if(loaders, [&](const LoaderNote& loader) { return !is_same_line(loader.location, *stall.location); });
   return loaders.size() == 1 ? std::optional(loaders.front()) : std::nullopt;
 }
 
@@ -174,7 +170,8 @@ std::optional<Finding> ended_hang(const RuleInput& input) {
   if (!stall || !stall->seconds || rank.steps.empty() || rank.steps.back().start_ns > stall->time_ns)
     return std::nullopt;
   const auto error = last_note<ExceptionNote>(rank);
-  if (!stall->raised.is_true() && !is_one_line(location_of(error), stall->location)) return std::nullopt;
+  if (!stall->raised.is_true() && !(stall->location && is_same_line(location_of(error), *stall->location)))
+    return std::nullopt;
   const double length = *stall->seconds * kSecond + static_cast<double>(stall->further_ns.value_or(0));
   if (only_changes_workers(input, *stall, length)) return std::nullopt;
   // The script may have caught the error and saved its work. A loader's end looks the same.

@@ -100,8 +100,7 @@ class Fallbacks(Watcher):
 
     def _count(self, operator: str) -> None:
         if operator not in self._places:
-            frame = user_code.user_frame()
-            self._places[operator] = frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+            self._places[operator] = user_code.user_line()
         self._calls[operator] += 1
 
 

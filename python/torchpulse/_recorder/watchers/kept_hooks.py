@@ -46,9 +46,9 @@ class KeptHooks(Watcher):
         self._handles.clear()
 
     def _before_handle(self, args: tuple[Any, ...], kwargs: object) -> None:
-        frame = user_code.user_frame()
-        if args and frame is not None and len(self._handles) < _MOST_HANDLES:
-            self._handles.append((args[0], (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)))
+        line = user_code.user_line()
+        if args and line is not None and len(self._handles) < _MOST_HANDLES:
+            self._handles.append((args[0], line))
 
 
 def _is_registered(handle: Any) -> bool:
