@@ -18,7 +18,7 @@ target_precompile_headers(torchpulse_precompiled PRIVATE "${common_headers}")
 
 # What runs inside the user's step uses none of these libraries.
 get_property(product DIRECTORY PROPERTY BUILDSYSTEM_TARGETS)
-list(FILTER product EXCLUDE REGEX "_(headers|options|precompiled|wire|loops|probe)$")
+list(FILTER product EXCLUDE REGEX "_(headers|options|precompiled|wire|loops|trace|probe)$")
 torchpulse_reuse_headers(torchpulse_precompiled ${product})
 
 if(TORCHPULSE_TESTS)

@@ -21,8 +21,8 @@ PYTHON_LAYERS = [
     {"_guest"},
     {"_probe"},
 ]
-# The probe lives in the user's process, so it takes only small parts of these, and links to wire and loops alone.
-PROBE_INCLUDES = {"base", "wire", "loops"}
+# The probe lives in the user's process, so it takes only small parts of these, and links to the last three alone.
+PROBE_INCLUDES = {"base", "wire", "loops", "trace"}
 
 
 def allowed_includes(root: Path) -> dict[str, set[str]]:

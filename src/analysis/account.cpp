@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "analysis/gpu_account.h"
 #include "analysis/rules/host_time.h"
 #include "base/words.h"
 
@@ -118,6 +119,9 @@ Entries leftovers(const rules::RuleInput& input, const rules::HostTime& host, co
 std::string limits_of(const rules::RuleInput& input) {
   if (input.on_cpu()) return "Not checked: whether the model's own operators could be faster.";
   if (!input.step.gpu) return "";
+  if (input.summary.doubts_buffers)
+    return "Metal's command buffers showed far less work than the driver counted, so the GPU's time is the driver's.";
+  if (input.summary.gpu_source != "sensors" && !placed_work(input.rank).empty()) return "";
   return "Not checked: how near the GPU's kernels come to its peak.";
 }
 

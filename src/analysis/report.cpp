@@ -76,6 +76,8 @@ Report analyze(const Run& run) {
   }
   for (size_t i = 0; i < run.ranks.size(); ++i) add_whole_run(run.ranks[i], report.ranks[i]);
   if (!report.ranks.empty()) report.summary = report.ranks.front();
+  report.gpu = gpu_account(shown.main(), report.summary);
+  report.memory = memory_account(run.info, run.main(), report.summary);
   add_verdict(run, report);
   return report;
 }

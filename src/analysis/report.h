@@ -4,6 +4,8 @@
 
 #include "analysis/account.h"
 #include "analysis/finding.h"
+#include "analysis/gpu_account.h"
+#include "analysis/memory_account.h"
 #include "analysis/ops.h"
 #include "analysis/segments.h"
 #include "analysis/summary.h"
@@ -31,6 +33,8 @@ struct Report {
   std::string verdict;                   // one sentence
   std::shared_ptr<const Run> main_view;  // of a run with several segments
   Account account;                       // of the steps that `summary` describes
+  GpuAccount gpu;                        // of the same
+  MemoryAccount memory;                  // of the whole of Run::main()
   bool healthy = false;                  // the verdict says so
 
   // `run`, which was analyzed, with only the steps that the summaries describe.

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "analysis/breakdown.h"
+#include "analysis/location_json.h"
 #include "analysis/outlook.h"
 #include "analysis/recipe_status.h"
 #include "analysis/report.h"
@@ -11,10 +12,6 @@
 
 namespace torchpulse {
 namespace {
-
-Json location_json(const std::optional<Location>& location) {
-  return location ? Json{{"file", location->file}, {"line", location->line}} : Json();
-}
 
 Json steps_json(StepSource source, const Summary& summary) {
   const bool found = source != StepSource::none;
@@ -87,16 +84,17 @@ Json account_json(const Account& account, const Summary& summary) {
           {"limits", account.limits}};
 }
 
-Json lines_json(const Rank& rank) {
+Json lines_json(const Rank& rank, const Summary& summary) {
   Json list = Json::array();
-  for (const CostlyLine& line : costly_lines(rank)) {
+  for (const CostlyLine& line : costly_lines(rank, summary)) {
     const Site& site = *line.site;
     list.push_back({{"location", location_json(site.location)},
                     {"phase", kPhaseNames[static_cast<size_t>(site.phase)]},
                     {"call", site.call},
                     {"calls", site.calls},
                     {"time_ms", static_cast<double>(site.time_ns) / 1e6},
-                    {"share", line.share}});
+                    {"share", line.share},
+                    {"cost_share", line.cost_share}});
   }
   return list;
 }
@@ -177,6 +175,19 @@ Json report_json(const Run& whole, const Report& report) {
   Json loss = loss_json(summary);
   loss["smoothed"] = last_smoothed_loss(main);
 
+  Json gpu = {{"busy", summary.gpu_busy},
+              {"source", summary.gpu_source.empty() ? Json() : Json(summary.gpu_source)},
+              {"power_w", summary.power_w},
+              {"energy_j", summary.energy_j},
+              {"energy_per_step_j", summary.energy_per_step_j}};
+  add_gpu_json(report.gpu, gpu);
+  Json memory = {{"peak_allocated_bytes", summary.peak_allocated_bytes},
+                 {"peak_reserved_bytes", summary.peak_reserved_bytes},
+                 {"peak_process_bytes", summary.peak_process_bytes},
+                 {"peak_workers_bytes", summary.peak_workers_bytes},
+                 {"growth_bytes_per_step", summary.growth_bytes_per_step}};
+  add_memory_json(report.memory, memory);
+
   return {{"schema", 1},
           {"status", kStatusNames[static_cast<size_t>(run.info.status)]},
           {"exit_code", run.info.exit_code},
@@ -189,18 +200,8 @@ Json report_json(const Run& whole, const Report& report) {
           {"steps", steps_json(main.source, summary)},
           {"phases", phases_json(summary)},
           {"named_phases", named_phase_shares(main, summary)},
-          {"gpu",
-           {{"busy", summary.gpu_busy},
-            {"source", summary.gpu_source.empty() ? Json() : Json(summary.gpu_source)},
-            {"power_w", summary.power_w},
-            {"energy_j", summary.energy_j},
-            {"energy_per_step_j", summary.energy_per_step_j}}},
-          {"memory",
-           {{"peak_allocated_bytes", summary.peak_allocated_bytes},
-            {"peak_reserved_bytes", summary.peak_reserved_bytes},
-            {"peak_process_bytes", summary.peak_process_bytes},
-            {"peak_workers_bytes", summary.peak_workers_bytes},
-            {"growth_bytes_per_step", summary.growth_bytes_per_step}}},
+          {"gpu", gpu},
+          {"memory", memory},
           {"loss", loss},
           {"progress", outlook_json(outlook_of(whole.main(), whole.info.status))},
           {"segments", segments_json(report)},
@@ -208,7 +209,7 @@ Json report_json(const Run& whole, const Report& report) {
           {"ranks", ranks},
           {"findings", findings_json(report.findings)},
           {"silenced", findings_json(report.silenced)},
-          {"lines", lines_json(main)},
+          {"lines", lines_json(main, summary)},
           {"setup", setup_json(whole.main())},
           {"recipe", recipe_status_json(whole)},
           {"run", run_json(run)},

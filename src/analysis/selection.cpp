@@ -18,7 +18,7 @@ bool is_of_its_time(const Note& note) {
   constexpr std::array kKinds = {
       ModelNote::kKind,       OptimizerNote::kKind, LoaderNote::kKind,    CompileNote::kKind,    OpsStartNote::kKind,
       OpsOperatorNote::kKind, OpsLayerNote::kKind,  OpsEndNote::kKind,    UpdateLookNote::kKind, ModelLookNote::kKind,
-      BadOutputNote::kKind,   BadLossNote::kKind,   NanOriginNote::kKind, PaddingNote::kKind};
+      BadOutputNote::kKind,   BadLossNote::kKind,   NanOriginNote::kKind, PaddingNote::kKind,    NewShapesNote::kKind};
   return std::find(kKinds.begin(), kKinds.end(), note.kind) != kKinds.end();
 }
 
@@ -161,6 +161,7 @@ Rank Selection::within_run() const {
   Rank view = with_steps();
   view.scalars = series_of(rank_.scalars, true);
   view.sensors = rank_.sensors;
+  view.gpu_steps = rank_.gpu_steps;
   view.notes = rank_.notes;
   for (Note& note : view.notes) note.step = renumbered(note.step);
   view.memory = rank_.memory;
@@ -184,6 +185,8 @@ Rank Selection::alone() const {
   view.notes = own_notes(noted_from(index), next_ns == kEnd ? kEnd : noted_from(index + 1));
   for (const MemorySample& sample : samples_between(rank_.memory, start_ns, next_ns))
     view.memory.emplace_back(sample).step = renumbered(sample.step);
+  const auto gpu_steps = samples_between(rank_.gpu_steps, start_ns, next_ns);
+  view.gpu_steps.assign(gpu_steps.begin(), gpu_steps.end());
   // A reading covers the time before it, so the first one after the segment is its too.
   const auto later = samples_between(rank_.sensors, start_ns, kEnd);
   for (const SensorSample& sample : later) {

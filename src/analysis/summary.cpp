@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/gpu_clock.h"
 #include "analysis/ops.h"
 #include "base/clock.h"
 #include "base/stats.h"
@@ -46,21 +47,6 @@ std::optional<int64_t> usual_batch(std::span<const Step> steps) {
   return most == counts.rend() ? std::nullopt : std::optional<int64_t>(most->first);
 }
 
-std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWindow& window) {
-  const auto after = [steps](int64_t time_ns) {
-    return std::partition_point(steps.begin(), steps.end(), [=](const Step& step) { return step.start_ns <= time_ns; });
-  };
-  const auto first = after(window.start_ns);
-  return {first, std::max(first, after(window.end_ns))};
-}
-
-// A window holds something else if what were steps when it was traced have turned out to be parts of one. Its last
-// step may be the run's, which no other follows.
-bool holds_whole_steps(const Rank& rank, const KernelWindow& window) {
-  if (rank.first_step > 0 && window.start_ns < rank.steps.front().start_ns) return true;
-  return std::ssize(steps_begun_in(rank.steps, window)) >= std::max<int64_t>(window.steps - 1, 1);
-}
-
 constexpr std::array kModelPhases = {Phase::forward, Phase::backward, Phase::optimizer};
 
 double model_time(std::span<const Step> steps) {
@@ -88,21 +74,23 @@ void measure_tracing(const Rank& rank, std::span<const Step> steady, Summary& su
   summary.traced_starts_ns = std::move(starts);
 }
 
-void summarize_steps(std::span<const Step> steps, Summary& summary) {
+void summarize_steps(std::span<const Step> steps, const std::optional<GpuTime>& gpu, Summary& summary) {
+  GpuPace pace(gpu);
   std::vector<double> durations;
   durations.reserve(steps.size());
   ByPhase<double> totals{};
-  double total = 0, samples = 0, time_with_samples = 0;
+  double total = 0, on_host = 0, samples = 0, time_with_samples = 0;
   for (const Step& recorded : steps) {
     const Step step = summary.without_tracing(recorded);
     for (size_t phase = 0; phase < kPhaseCount; ++phase) totals[phase] += static_cast<double>(step.phase_ns[phase]);
-    const double duration = durations.emplace_back(static_cast<double>(step.duration_ns()));
+    const double duration = durations.emplace_back(pace.length_of(step));
+    on_host += static_cast<double>(step.duration_ns());
     total += duration;
     samples += step.samples;
     if (step.samples > 0) time_with_samples += duration;
   }
-  if (total <= 0) return;
-  for (size_t phase = 0; phase < kPhaseCount; ++phase) summary.phases[phase] = totals[phase] / total;
+  if (on_host <= 0) return;
+  for (size_t phase = 0; phase < kPhaseCount; ++phase) summary.phases[phase] = totals[phase] / on_host;
   summary.mean_ms = total / static_cast<double>(durations.size()) / kMillisecond;
   summary.median_ms = *quantile_in_place(durations, 0.5) / kMillisecond;
   summary.p95_ms = *quantile_in_place(durations, 0.95) / kMillisecond;
@@ -126,22 +114,6 @@ std::optional<double> mean_between(const Rank& rank, int64_t from, int64_t to, R
   return covered > 0 ? std::optional(sum / covered) : std::nullopt;
 }
 
-// Kernel time per step, from the windows, over wall time per step, from the whole run. A window's own wall time
-// would not do: tracing slows the host, and a window misses what happens only every so many steps.
-std::optional<double> busy_from_kernels(const Rank& rank, const Summary& summary) {
-  double kernel_ns = 0, steps = 0;
-  for (const KernelWindow& window : rank.windows) {
-    if (!holds_whole_steps(rank, window)) continue;
-    // A partial load describes the present, for which the latest window stands.
-    if (rank.first_step > 0 && window.end_ns < rank.steps.front().start_ns) kernel_ns = steps = 0;
-    kernel_ns += static_cast<double>(window.busy_ns);
-    steps += static_cast<double>(window.steps);
-  }
-  const double training_ns = summary.mean_ms.value_or(0) * kMillisecond * (1 - summary.phases[Phase::evaluation]);
-  if (steps <= 0 || kernel_ns <= 0 || training_ns <= 0) return std::nullopt;
-  return std::min(1.0, kernel_ns / steps / training_ns);
-}
-
 // A Mac's driver may book a process's time late, or only in part. A GPU that is always at work near its top clock, and
 // for no other process, works for this one. A lower clock would leave that open: short kernels also keep it switched
 // on.
@@ -157,13 +129,35 @@ std::optional<double> busy_by_exclusion(const Rank& rank, int64_t from, int64_t 
   return *whole - *others;
 }
 
-void summarize_gpu(const Rank& rank, std::span<const Step> steady, Summary& summary) {
+// A reading covers up to a fifth of a second, and can come as late. A shorter stretch would be mostly its edges.
+constexpr int64_t kShortestSensed = 500 * kMillisecond;
+
+// Some of Metal's commits may go past the hook. The driver's counter for the process then shows far more work.
+std::optional<GpuTime> timed_gpu(const Rank& rank, std::span<const Step> steady, Summary& summary) {
+  constexpr double kLeastSeen = 0.5, kSlight = 0.1;
+  if (!is_known_gpu(device_kind(rank.device.type))) return std::nullopt;
+  const std::optional<GpuTime> buffers = time_by_buffers(rank, steady);
+  if (!buffers) return time_by_kernels(rank);
+  const int64_t from = steady.front().start_ns, to = steady.back().end_ns();
+  const auto counted = mean_between(rank, from, to, [](const SensorSample& sample) { return sample.gpu_process_busy; });
+  const double seen =
+      buffers->busy_ns * static_cast<double>(steady.size()) / static_cast<double>(std::max<int64_t>(to - from, 1));
+  summary.doubts_buffers = to - from >= 4 * kShortestSensed && counted > kSlight && seen < kLeastSeen * *counted;
+  return summary.doubts_buffers ? std::nullopt : buffers;
+}
+
+void summarize_gpu(const Rank& rank, std::span<const Step> steady, const std::optional<GpuTime>& gpu,
+                   Summary& summary) {
   if (!is_known_gpu(device_kind(rank.device.type)) || steady.empty()) return;
   const int64_t from = steady.front().start_ns, to = steady.back().end_ns();
-  summary.gpu_busy = busy_from_kernels(rank, summary);
-  if (summary.gpu_busy) summary.gpu_source = "kernels";
-  // A reading covers up to a fifth of a second, and can come as late. A shorter stretch would be mostly its edges.
-  constexpr int64_t kShortestSensed = 500 * kMillisecond;
+  // The GPU's time in a step, over the step's time in the whole run. A window's own wall time would not do: tracing
+  // slows the host, and a window misses what happens only every so many steps.
+  const double untimed_share = gpu && !gpu->has_evaluation ? summary.phases[Phase::evaluation] : 0;
+  if (const double step_ns = summary.mean_ms.value_or(0) * kMillisecond * (1 - untimed_share); gpu && step_ns > 0) {
+    summary.gpu_busy = std::min(1.0, gpu->busy_ns / step_ns);
+    summary.gpu_copying = *summary.gpu_busy * gpu->copy_ns / std::max(gpu->busy_ns, 1.0);
+    summary.gpu_source = gpu->has_evaluation ? "command-buffers" : "kernels";
+  }
   // The whole device's figure holds other programs' work too, so the two are never mixed.
   for (const auto reading : {&SensorSample::gpu_process_busy, &SensorSample::gpu_busy}) {
     if (summary.gpu_busy || to - from < kShortestSensed) break;
@@ -226,8 +220,9 @@ Summary summarize(const Rank& rank) {
   summary.warmup_steps = count_warmup(rank);
   const auto steady = steady_steps(rank, summary);
   measure_tracing(rank, steady, summary);
-  summarize_steps(steady, summary);
-  summarize_gpu(rank, steady, summary);
+  const std::optional<GpuTime> gpu = timed_gpu(rank, steady, summary);
+  summarize_steps(steady, gpu, summary);
+  summarize_gpu(rank, steady, gpu, summary);
   summarize_memory(rank, steady, summary);
 
   const auto has_loss = [](const Step& step) { return step.has_loss; };

@@ -16,7 +16,9 @@ struct Summary {
   ByPhase<double> phases{};  // shares of the steps after the warm-up; they sum to 1, or are all 0 without steps
 
   std::optional<double> gpu_busy;
-  std::string gpu_source;  // "kernels", "sensors", or empty
+  double gpu_copying = 0;       // the part of gpu_busy with only a copy from or to the host
+  std::string gpu_source;       // "kernels", "command-buffers", "sensors", or empty
+  bool doubts_buffers = false;  // the driver counted far more work than Metal's command buffers showed
   std::optional<double> power_w, energy_j, energy_per_step_j;
 
   std::optional<int64_t> peak_allocated_bytes, peak_reserved_bytes, peak_process_bytes, peak_workers_bytes;

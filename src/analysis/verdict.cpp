@@ -52,9 +52,8 @@ std::string reservation(const Run& run, const Report& report, bool trains) {
     return fmt::format("the loss has risen from {} to {}", format_number(setback->best), format_number(setback->last));
   if (report.findings.size() == 1) return fmt::format("see the note on {}", report.findings.front().id);
   if (!report.findings.empty()) return fmt::format("see the {} notes", report.findings.size());
-  if (const auto mix = rules::kernel_mix(run.main()); mix && mix->products < kFewestProducts)
-    return fmt::format("only {} of the GPU's time goes to matrix products and convolutions",
-                       format_share(mix->products));
+  if (const auto products = rules::share_in_products(run.main()); products && *products < kFewestProducts)
+    return fmt::format("only {} of the GPU's time goes to matrix products and convolutions", format_share(products));
   if (trains && learning_of(run.main()) != Learning::learns) return "the model was not seen to learn";
   return "";
 }

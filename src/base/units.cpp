@@ -67,6 +67,13 @@ std::string format_count(int64_t count) {
   return text;
 }
 
+std::string format_flops(double flops) {
+  if (flops >= 0.9995e15) return fmt::format("{:.3g} PFLOP", flops / 1e15);
+  if (flops >= 0.9995e12) return fmt::format("{:.3g} TFLOP", flops / 1e12);
+  if (flops >= 0.9995e9) return fmt::format("{:.3g} GFLOP", flops / 1e9);
+  return fmt::format("{:.3g} MFLOP", flops / 1e6);
+}
+
 std::string format_local_time(int64_t unix_ns, const char* pattern) {
   const time_t seconds = unix_ns / kSecond;
   tm parts{};

@@ -17,6 +17,7 @@ std::vector<Check> check_mps_environment(const Json& python);
 std::vector<Check> check_sensors(const Reading& sensors);
 
 Check check_tensor(const Ask& ask, const std::string& device);
+Check check_command_buffers(const Ask& ask);
 Check check_training(const Ask& ask, const std::string& device);
 
 }  // namespace torchpulse::doctor

@@ -114,6 +114,7 @@ Checkup examine(const Ask& ask, const Reading& sensors) {
   if (usable) checkup.checks.push_back(check_tensor(ask, checkup.device_type));
   const bool computes = usable && checkup.checks.back().grade == Grade::pass;
   append(checkup.checks, check_sensors(sensors));
+  if (computes && checkup.device_type == "mps") checkup.checks.push_back(check_command_buffers(ask));
   if (computes) checkup.checks.push_back(check_training(ask, checkup.device_type));
   // Details quote errors, and a checkup is made to be pasted into a bug report.
   for (Check& check : checkup.checks) check.detail = text_without_secrets(check.detail);

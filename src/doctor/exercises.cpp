@@ -69,6 +69,18 @@ Check check_tensor(const Ask& ask, const std::string& device) {
   return {"tensor", Grade::pass, fmt::format("A tensor can be created on {} and moved to it", device)};
 }
 
+Check check_command_buffers(const Ask& ask) {
+  const Reply reply = ask("command_buffers", {});
+  const std::string obstacle = !reply.ok()               ? reply.error
+                               : reply.value.is_string() ? reply.value.get<std::string>()
+                                                         : "no answer";
+  if (obstacle.empty()) return {"gpu-timing", Grade::pass, "Metal gives the GPU's times for a command buffer"};
+  return {
+      "gpu-timing", Grade::notice, "Metal's command buffers cannot be timed: " + obstacle,
+      "Runs take the GPU's time from its counters, and cannot show it by line. Please report this, with the output of "
+      "`torchpulse doctor --json`."};
+}
+
 Check check_training(const Ask& ask, const std::string& device) {
   const Fit fit = fit_cubic(ask, device);
   const Fit reference = device == "cpu" || !fit.error.empty() ? fit : fit_cubic(ask, "cpu");

@@ -18,8 +18,6 @@ class LookSchedule {
 
   // Another rule holds from now on. True if that spoils a look, which has then ended.
   bool restart() {
-    // A sweep of hundreds of models must not pay for a look at each.
-    constexpr int kPromptLooks = 8;
     const bool spoiled = looking_;
     looking_ = false;
     steps_ = 0;
@@ -27,6 +25,14 @@ class LookSchedule {
     due_ns_ = 0;
     gap_ns_ = kFirstGap;
     return spoiled;
+  }
+
+  // The look that has just ended saw no ordinary steps. False if it must do, since there have been so many.
+  bool repeat_soon() {
+    if (looks_ >= kPromptLooks) return false;
+    due_ns_ = 0;
+    gap_ns_ = std::max(gap_ns_ / 2, kFirstGap);
+    return true;
   }
 
   // Called at the same point of each step.
@@ -53,6 +59,8 @@ class LookSchedule {
   int64_t steps_seen() const { return looking_ ? steps_ + kSteps - last_step_ : 0; }
 
  private:
+  // A sweep of hundreds of models must not pay for a look at each.
+  static constexpr int kPromptLooks = 8;
   static constexpr int64_t kFirstGap = 20 * kSecond, kLongestGap = 120 * kSecond;
 
   int64_t warm_up_steps_ = 3;  // of a segment, ahead of the first look at it

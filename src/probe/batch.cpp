@@ -14,6 +14,18 @@ Ref fields_of(PyObject* value) {
   return quietly(PyObject_GenericGetDict(value, nullptr));
 }
 
+// Returns how many it has read.
+int read_lengths(PyObject* tensor, std::span<int64_t> lengths) {
+  const void* known = layout.tensor_of(tensor);
+  if (const auto listed = known ? layout.lengths(known) : std::span<const int64_t>(); !listed.empty())
+    return static_cast<int>(std::copy(listed.begin(), listed.end(), lengths.begin()) - lengths.begin());
+  const Ref shape = state.tensor.shape.of(tensor);
+  const Py_ssize_t rank = shape && PyTuple_Check(shape.get()) ? std::min(Py_SIZE(shape.get()), std::ssize(lengths)) : 0;
+  for (Py_ssize_t i = 0; i < rank; ++i)
+    lengths[static_cast<size_t>(i)] = integer_or(PyTuple_GetItem(shape.get(), i), 0);
+  return static_cast<int>(rank);
+}
+
 }  // namespace
 
 uint32_t Batch::size_of(PyObject* batch, uint32_t expected, Layout& layout) {
@@ -53,15 +65,12 @@ void Batch::add_items(PyObject* sequence, Py_ssize_t count, PyObject* (*item)(Py
 }
 
 void Batch::add_tensor(PyObject* tensor) {
-  const Ref lengths = state.tensor.shape.of(tensor);
-  if (!lengths || !PyTuple_Check(lengths.get())) return;
   Shape& shape = shapes_[count_];
-  shape.rank = static_cast<int>(std::min<Py_ssize_t>(Py_SIZE(lengths.get()), kMaxDimensions));
+  shape.rank = read_lengths(tensor, shape.lengths);
   if (shape.rank == 0) return;
   addresses_[count_] = tensor;
   ++count_;
   for (int i = 0; i < shape.rank; ++i) {
-    shape.lengths[i] = integer_or(PyTuple_GetItem(lengths.get(), i), 0);
     hash_ = (hash_ + static_cast<uint64_t>(shape.lengths[i]) + (i == 0 ? 0x9E37 : 1)) * 0x9E3779B97F4A7C15;
   }
   if (size_ == 0 || (expected_ > 0 && shape.lengths[0] == expected_)) size_ = static_cast<uint32_t>(shape.lengths[0]);

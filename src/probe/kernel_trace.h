@@ -5,7 +5,8 @@
 
 namespace torchpulse::probe::kernels {
 
-// Traces the kernels launched from now on. False if CUPTI is absent or another tool uses it.
+// Traces the kernels and copies launched from now on, each with its operator in the present look.
+// False if CUPTI is absent or another tool uses it.
 bool begin();
 // Traces no more launches. Those traced were of so many whole steps.
 void end(int64_t steps);

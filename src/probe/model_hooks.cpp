@@ -1,4 +1,5 @@
 #include "probe/batch.h"
+#include "probe/graph_streaks.h"
 #include "probe/hooks.h"
 #include "probe/notes.h"
 #include "probe/observer.h"
@@ -106,9 +107,7 @@ PyObject* run_on_other_thread(const Invocation& call) {
   return result;
 }
 
-}  // namespace
-
-PyObject* on_module_call(const Invocation& call) {
+PyObject* run_module(const Invocation& call) {
   const bool on_other_thread = state.now.thread && state.now.thread != PyThreadState_Get();
   if (!on_other_thread && inside_forward()) return run_layer(call);
   PyObject* module = call.argument(0);
@@ -124,7 +123,15 @@ PyObject* on_module_call(const Invocation& call) {
   wire::Forward forward = forward_of(call, described, gradients);
   if (!show_new_mode(module, described.modes, forward)) return nullptr;
   forward.site = usual_site(Call::forward, forward.module | int64_t{forward.pack().flags} << 56);
-  return run_forward(call, forward, shows_calls() && forward.is_model);
+  PyObject* result = run_forward(call, forward, shows_calls() && forward.is_model);
+  if (!forward.gradients) return result;
+  return unless_interrupted(extend_streak(result, forward.training_mode), result);
+}
+
+}  // namespace
+
+PyObject* on_module_call(const Invocation& call) {
+  return state.now.is_traced ? operators::run_as_layer(call, run_module) : run_module(call);
 }
 
 // A compiled function runs its modules without calling them.

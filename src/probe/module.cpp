@@ -1,9 +1,9 @@
 // torchpulse._probe: the functions that the Python side calls. _probe.pyi describes them.
 #include "probe/collectives.h"
 #include "probe/cpu_time.h"
+#include "probe/device_functions.h"
 #include "probe/hooks.h"
 #include "probe/implicit_waits.h"
-#include "probe/kernel_trace.h"
 #include "probe/observer.h"
 #include "probe/process_size.h"
 #include "probe/sampler.h"
@@ -13,8 +13,7 @@
 namespace torchpulse::probe {
 namespace {
 
-PyObject* none() { return Ref::borrow(Py_None).release(); }
-PyObject* none_unless_interrupted(bool fine) { return fine ? none() : nullptr; }
+PyObject* none_unless_interrupted(bool fine) { return fine ? new_none() : nullptr; }
 
 std::optional<Call> call_named(const char* name) {
   const auto* found = std::find(wire::kCallNames.begin(), wire::kCallNames.end(), name);
@@ -27,7 +26,6 @@ PyObject* py_configure(PyObject*, PyObject* table) {
   Callbacks& to = state.callbacks;
   const std::pair<const char*, Ref*> slots[] = {{"tensor_type", &to.tensor_type},
                                                 {"parameter_type", &to.parameter_type},
-                                                {"float32", &to.float32},
                                                 {"is_grad_enabled", &to.is_grad_enabled},
                                                 {"set_eval_frame", &to.set_eval_frame},
                                                 {"is_mode_enabled", &to.is_mode_enabled},
@@ -41,6 +39,8 @@ PyObject* py_configure(PyObject*, PyObject* table) {
                                                 {"note_device", &to.note_device},
                                                 {"keep_loss", &to.keep_loss},
                                                 {"observer", &to.observer},
+                                                {"check_streak", &to.check_streak},
+                                                {"end_streak", &to.end_streak},
                                                 {"inside_model", &to.inside_model},
                                                 {"tick", &to.tick},
                                                 {"after_wait", &to.after_wait}};
@@ -49,14 +49,14 @@ PyObject* py_configure(PyObject*, PyObject* table) {
     if (value) *slot = Ref::borrow(value == Py_None ? nullptr : value);
   }
   if (PyObject* type = to.tensor_type.get()) state.tensor = TensorMembers(type);
-  return none();
+  return new_none();
 }
 
 PyObject* py_set_runtime_folders(PyObject*, PyObject* arguments) {
   std::vector<std::string> folders;
   for (Py_ssize_t i = 0; i < PyTuple_Size(arguments); ++i) folders.push_back(text_of(PyTuple_GetItem(arguments, i)));
   set_runtime_folders(std::move(folders));
-  return none();
+  return new_none();
 }
 
 PyObject* py_file_kind(PyObject*, PyObject* file) {
@@ -67,7 +67,7 @@ PyObject* py_connect(PyObject*, PyObject* address) { return PyBool_FromLong(conn
 
 PyObject* py_disconnect(PyObject*, PyObject* dormant) {
   disconnect(dormant == Py_True ? Mode::dormant : Mode::off);
-  return none();
+  return new_none();
 }
 
 PyObject* py_recording(PyObject*, PyObject*) { return PyBool_FromLong(state.mode == Mode::on); }
@@ -104,7 +104,7 @@ PyObject* py_intercept(PyObject*, PyObject* arguments) {
 
 PyObject* py_remove_intercepts(PyObject*, PyObject*) {
   remove_intercepts();
-  return none();
+  return new_none();
 }
 
 PyObject* py_call(PyObject*, PyObject* arguments) {
@@ -123,12 +123,12 @@ PyObject* py_hide_frame(PyObject*, PyObject*) {
     traceback = rest.get() == Py_None ? nullptr : rest.release();
   }
   PyErr_SetExcInfo(type, error, traceback);
-  return none();
+  return new_none();
 }
 
 PyObject* py_mute(PyObject*, PyObject* change) {
   state.muted = std::max(0, state.muted + static_cast<int>(integer_or(change, 0)));
-  return none();
+  return new_none();
 }
 
 PyObject* py_enter(PyObject*, PyObject* name) {
@@ -142,13 +142,13 @@ PyObject* py_enter_collective(PyObject*, PyObject*) { return PyLong_FromLong(ent
 
 PyObject* py_gpu_stall(PyObject*, PyObject* ns) {
   emit(wire::GpuStall{integer_or(ns, 0)}.pack());
-  return none();
+  return new_none();
 }
 
 PyObject* py_leave(PyObject*, PyObject* token) {
   const int64_t depth = integer_or(token, -1);
   if (depth >= 0 && depth < static_cast<int64_t>(wire::kMaxDepth)) leave_span(static_cast<uint8_t>(depth));
-  return none();
+  return new_none();
 }
 
 PyObject* py_begin_scaled_step(PyObject*, PyObject* optimizer) {
@@ -159,16 +159,16 @@ PyObject* py_end_scaled_step(PyObject*, PyObject*) { return none_unless_interrup
 
 PyObject* py_unscaled_loss(PyObject*, PyObject* loss) {
   note_unscaled_loss(loss);
-  return none();
+  return new_none();
 }
 
 PyObject* py_begin_capture(PyObject*, PyObject* graph) {
   begin_capture(graph);
-  return none();
+  return new_none();
 }
 
 PyObject* py_begin_replay(PyObject*, PyObject* graph) {
-  return begin_replay(graph) ? Ref::borrow(graph).release() : none();
+  return begin_replay(graph) ? Ref::borrow(graph).release() : new_none();
 }
 
 PyObject* py_end_replay(PyObject*, PyObject* graph) {
@@ -179,7 +179,7 @@ PyObject* py_step(PyObject*, PyObject* arguments) {
   long long samples = 0;
   PyObject* loss = nullptr;
   if (!PyArg_ParseTuple(arguments, "LO", &samples, &loss)) return nullptr;
-  if (!observing(Claim::training)) return none();
+  if (!observing(Claim::training)) return new_none();
   const int64_t loss_number = report_loss(loss);
   if (loss_number < 0) return nullptr;
   state.last_event_ns = now_ns();
@@ -193,7 +193,7 @@ PyObject* py_phase(PyObject*, PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "Up", &name, &entering)) return nullptr;
   if (observing(Claim::loop))
     emit_to_segmenter({.type = entering ? Type::phase_enter : Type::phase_leave, .site = name_number(text_of(name))});
-  return none();
+  return new_none();
 }
 
 // With a loss's number in place of a value, the value follows as that loss does.
@@ -201,7 +201,7 @@ PyObject* py_scalar(PyObject*, PyObject* arguments) {
   PyObject *name = nullptr, *value = nullptr;
   if (!PyArg_ParseTuple(arguments, "UO", &name, &value)) return nullptr;
   if (state.mode == Mode::dormant) observing(Claim::loop);
-  if (state.mode != Mode::on) return none();
+  if (state.mode != Mode::on) return new_none();
   const bool can_defer = !state.now.thread || state.now.thread == PyThreadState_Get();
   const int64_t number = can_defer || PyFloat_Check(value) ? report_loss(value) : 0;
   if (number > 0) emit(wire::Scalar{name_number(text_of(name)), number}.pack());
@@ -213,7 +213,7 @@ PyObject* py_loss(PyObject*, PyObject* arguments) {
   double value = 0;
   if (!PyArg_ParseTuple(arguments, "Ld", &number, &value)) return nullptr;
   emit(wire::Loss{number, value}.pack());
-  return none();
+  return new_none();
 }
 
 PyObject* py_memory(PyObject*, PyObject* arguments) {
@@ -248,25 +248,28 @@ PyObject* py_take_tallies(PyObject*, PyObject*) { return take_tallies(); }
 
 PyObject* py_watch_indexing(PyObject*, PyObject* on) { return PyBool_FromLong(watch_indexing(on == Py_True)); }
 
-PyObject* py_note(PyObject*, PyObject* document) {
-  emit_text({.type = Type::note}, text_of(document));
-  return none();
+PyObject* py_note(PyObject*, PyObject* arguments) {
+  PyObject* document = nullptr;
+  unsigned int site = 0;
+  if (!PyArg_ParseTuple(arguments, "U|I", &document, &site)) return nullptr;
+  emit_text({.type = Type::note, .site = site}, text_of(document));
+  return new_none();
 }
 
 PyObject* py_want_wait(PyObject*, PyObject*) {
   state.now.want_wait = true;
-  return none();
+  return new_none();
 }
 
 PyObject* py_device_seen(PyObject*, PyObject*) {
   state.now.device_seen = true;
-  return none();
+  return new_none();
 }
 
 PyObject* py_tick_soon(PyObject*, PyObject*) {
   state.now.next_tick_ns = 0;
   state.now.backlog.open_until_ns = 0;
-  return none();
+  return new_none();
 }
 
 PyObject* py_step_source(PyObject*, PyObject*) {
@@ -276,7 +279,7 @@ PyObject* py_step_source(PyObject*, PyObject*) {
 
 PyObject* py_delay_looks(PyObject*, PyObject* steps) {
   state.now.looks = loops::LookSchedule(integer_or(steps, 0));
-  return none();
+  return new_none();
 }
 
 PyObject* py_steps_in_look(PyObject*, PyObject*) { return PyLong_FromLongLong(state.now.looks.steps_seen()); }
@@ -301,39 +304,18 @@ PyObject* py_count_call(PyObject*, PyObject* arguments) {
 
 PyObject* py_enable_sampler(PyObject*, PyObject* stall_ns) {
   state.now.stall_ns = std::max<int64_t>(integer_or(stall_ns, 0), 1);
-  return none();
+  return new_none();
 }
 
 PyObject* py_pause_sampler(PyObject*, PyObject*) {
   if (stop_sampler()) state.now.sampler_paused = true;
-  return none();
+  return new_none();
 }
 
 PyObject* py_end_sampler(PyObject*, PyObject*) {
   state.now.stall_ns = 0;
   stop_sampler();
-  return none();
-}
-
-PyObject* py_end_kernels(PyObject*, PyObject* steps) {
-  kernels::end(integer_or(steps, 0));
-  return none();
-}
-
-PyObject* py_collect_kernels(PyObject*, PyObject* whole) {
-  kernels::collect(whole == Py_True);
-  return none();
-}
-
-template <void (*Action)()>
-PyObject* py_action(PyObject*, PyObject*) {
-  Action();
-  return none();
-}
-
-template <bool (*Question)()>
-PyObject* py_question(PyObject*, PyObject*) {
-  return PyBool_FromLong(Question());
+  return new_none();
 }
 
 PyMethodDef methods[] = {
@@ -368,7 +350,7 @@ PyMethodDef methods[] = {
     {"on_collection", on_collection, METH_VARARGS},
     {"take_tallies", py_take_tallies, METH_NOARGS},
     {"watch_indexing", py_watch_indexing, METH_O},
-    {"note", py_note, METH_O},
+    {"note", py_note, METH_VARARGS},
     {"want_wait", py_want_wait, METH_NOARGS},
     {"device_seen", py_device_seen, METH_NOARGS},
     {"tick_soon", py_tick_soon, METH_NOARGS},
@@ -384,11 +366,6 @@ PyMethodDef methods[] = {
     {"enable_sampler", py_enable_sampler, METH_O},
     {"pause_sampler", py_pause_sampler, METH_NOARGS},
     {"end_sampler", py_end_sampler, METH_NOARGS},
-    {"begin_kernels", py_question<kernels::begin>, METH_NOARGS},
-    {"end_kernels", py_end_kernels, METH_O},
-    {"collect_kernels", py_collect_kernels, METH_O},
-    {"detach_kernels", py_action<kernels::detach_in_next_call>, METH_NOARGS},
-    {"kernels_attached", py_question<kernels::attached>, METH_NOARGS},
     {},
 };
 
@@ -398,4 +375,8 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torchpulse._probe", "The hooks
 }  // namespace
 }  // namespace torchpulse::probe
 
-PyMODINIT_FUNC PyInit__probe() { return PyModule_Create(&torchpulse::probe::definition); }
+PyMODINIT_FUNC PyInit__probe() {
+  using namespace torchpulse::probe;
+  Ref module(PyModule_Create(&definition));
+  return module && PyModule_AddFunctions(module.get(), device_functions()) == 0 ? module.release() : nullptr;
+}

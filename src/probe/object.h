@@ -72,6 +72,20 @@ inline std::string text_of(PyObject* object) {
   return bytes ? std::string(PyBytes_AsString(bytes.get()), static_cast<size_t>(PyBytes_Size(bytes.get()))) : "";
 }
 
+inline PyObject* new_none() { return Ref::borrow(Py_None).release(); }
+
+// A function without arguments, as one of a module.
+template <void (*Action)()>
+PyObject* py_action(PyObject*, PyObject*) {
+  Action();
+  return new_none();
+}
+
+template <bool (*Question)()>
+PyObject* py_question(PyObject*, PyObject*) {
+  return PyBool_FromLong(Question());
+}
+
 // Sets the script's own exception aside while a hook works.
 class HeldError {
  public:

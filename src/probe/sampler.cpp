@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 
+#include "probe/operator_trace.h"
 #include "probe/prompt_handover.h"
 #include "probe/stack_reading.h"
 #include "probe/state.h"
@@ -30,15 +31,15 @@ struct StackSampler {
   std::string listing;  // where Linux lists the thread
   std::mutex lock;
   std::condition_variable wake;
-  bool stopping = false;
+  bool stopping = false, is_hurried = false;
 };
 
 StackSampler* running_sampler = nullptr;
 PromptHandover handover;  // a forked child has no sampler, but must still end it
 
 // A hundredth of the loop's age, so that a short run has enough samples and a long one pays next to nothing.
-int64_t mean_pause() {
-  return std::clamp((now_ns() - state.loop_began_ns) / 100, 4 * kMillisecond, 200 * kMillisecond);
+int64_t mean_pause(bool in_look = false) {
+  return std::clamp((now_ns() - state.loop_began_ns) / 100, 4 * kMillisecond, (in_look ? 8 : 200) * kMillisecond);
 }
 
 // Irregular, so that it cannot lock onto the loop's own period.
@@ -47,11 +48,13 @@ int64_t irregular(StackSampler& sampler, int64_t mean) {
   return mean / 2 + static_cast<int64_t>(sampler.random >> 33) % mean;
 }
 
-// False if the thread must end.
-bool pause_until(StackSampler& sampler, int64_t time_ns) {
+enum class Waking : uint8_t { due, hurried, stopped };
+
+Waking pause_until(StackSampler& sampler, int64_t time_ns) {
   const std::chrono::nanoseconds pause(time_ns - now_ns());
   std::unique_lock guard(sampler.lock);
-  return !sampler.wake.wait_for(guard, pause, [&sampler] { return sampler.stopping; });
+  sampler.wake.wait_for(guard, pause, [&sampler] { return sampler.stopping || sampler.is_hurried; });
+  return sampler.stopping ? Waking::stopped : std::exchange(sampler.is_hurried, false) ? Waking::hurried : Waking::due;
 }
 
 int64_t own_cpu_ns() {
@@ -101,6 +104,7 @@ void look_at_training_thread(const Visit& visit, int64_t pause_ns, int64_t stall
   if (state.now.in_wait || state.muted > 0) return;
   std::optional<wire::Sample> sample = read_stack(frame);
   if (!sample) return;
+  if (state.now.is_traced) operators::note_sample(sample->site);
   sample->activity = visit.activity;
   sample->weight_ns = pause_ns + visit.waited_ns;
   emit(sample->pack());
@@ -133,7 +137,14 @@ void* run_sampler(void* argument) {
   bool prepares = false;
   while (true) {
     const int64_t wake_ns = prepares ? due_ns - kHandoverLead : due_ns;
-    if (!pause_until(sampler, wake_ns)) break;
+    const Waking waking = pause_until(sampler, wake_ns);
+    if (waking == Waking::stopped) break;
+    if (waking == Waking::hurried) {
+      mean_ns = mean_pause(true);
+      due_ns = now_ns() + irregular(sampler, mean_ns);
+      prepares = false;
+      continue;
+    }
     // If this thread overslept, the whole process was stopped, and that is no stall.
     if (now_ns() - wake_ns > kSecond) resumed_ns = now_ns();
     const int64_t last_event = state.last_event_ns;
@@ -151,7 +162,7 @@ void* run_sampler(void* argument) {
     }
     look_at_training_thread(visit, mean_ns, stalled ? silence : 0);
     if (stalled) reported_event_ns = last_event;
-    mean_ns = mean_pause();
+    mean_ns = mean_pause(state.now.is_traced && state.now.device_seen);
     const int64_t pause_ns = irregular(sampler, mean_ns);
     due_ns = now_ns() + pause_ns;
     prepares = is_prompt && pause_ns > kHandoverLead;
@@ -203,6 +214,15 @@ bool stop_sampler() {
   PyEval_RestoreThread(self);
   handover.end();
   return true;
+}
+
+void hurry_sampler() {
+  if (!running_sampler) return;
+  {
+    const std::lock_guard guard(running_sampler->lock);
+    running_sampler->is_hurried = true;
+  }
+  running_sampler->wake.notify_one();
 }
 
 void forget_sampler() { running_sampler = nullptr; }

@@ -9,6 +9,8 @@ namespace torchpulse::probe {
 void start_sampler();
 // Lets go of the GIL until the thread has ended. False if there was none.
 bool stop_sampler();
+// A close look at a GPU has begun. While it lasts, samples come often enough to show what the host does in each gap.
+void hurry_sampler();
 // In a forked child, which has no such thread.
 void forget_sampler();
 

@@ -43,6 +43,17 @@ uint32_t define_line(const Ref& frame, const Ref& code) {
   return defined ? lines[key] = number : 0;
 }
 
+// The user's, and a library's under it. Either may be null.
+std::pair<Ref, Ref> innermost_frames(PyFrameObject* innermost) {
+  Ref library, frame = Ref::borrow(reinterpret_cast<PyObject*>(innermost));
+  for (; frame; frame = caller_of(frame)) {
+    const FileKind kind = kind_of_code(code_of(frame));
+    if (kind == FileKind::user) break;
+    if (kind == FileKind::library && !library) library = Ref::borrow(frame.get());
+  }
+  return {std::move(frame), std::move(library)};
+}
+
 }  // namespace
 
 // Keyed by instruction, since finding a line number takes time in proportion to the function's length.
@@ -72,14 +83,14 @@ FileKind kind_of_file(const std::string& file) {
                                                                                     : FileKind::user;
 }
 
+std::pair<uint32_t, uint32_t> sites_of(PyFrameObject* innermost) {
+  const auto [user, library] = innermost_frames(innermost);
+  return {user ? site_at(user) : library ? site_at(library) : 0, library ? site_at(library) : 0};
+}
+
 uint32_t site_of(PyFrameObject* innermost) {
-  Ref library;
-  for (Ref frame = Ref::borrow(reinterpret_cast<PyObject*>(innermost)); frame; frame = caller_of(frame)) {
-    const FileKind kind = kind_of_code(code_of(frame));
-    if (kind == FileKind::user) return site_at(frame);
-    if (kind == FileKind::library && !library) library = Ref::borrow(frame.get());
-  }
-  return library ? site_at(library) : 0;
+  const auto [user, library] = innermost_frames(innermost);
+  return user ? site_at(user) : library ? site_at(library) : 0;
 }
 
 uint32_t usual_site(Call call, int64_t identity) {

@@ -19,6 +19,8 @@ uint32_t site_at(const Ref& frame);
 
 // The innermost line of the user's own code at or above `frame`; failing that, of a library. 0 if there is none.
 uint32_t site_of(PyFrameObject* frame);
+// The same, and the innermost line of a library under it.
+std::pair<uint32_t, uint32_t> sites_of(PyFrameObject* frame);
 inline uint32_t current_site() { return site_of(PyEval_GetFrame()); }
 
 // current_site() for a call that every step makes, of which `identity` is the module, loader or optimizer. Where steps

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "probe/loss_copies.h"
 #include "probe/observer.h"
 #include "probe/stack_reading.h"
 
@@ -13,12 +14,9 @@ std::optional<double> float_in(PyObject* object) {
 }
 
 // item() goes through the dispatcher twice, and costs more than all else that the probe does in a step.
-std::optional<double> cpu_element(PyObject* tensor) {
-  if (state.tensor.dtype.of(tensor).get() == state.callbacks.float32.get()) {
-    const Ref address = state.tensor.data_ptr.call(tensor);
-    const void* data = address ? PyLong_AsVoidPtr(address.get()) : nullptr;
-    if (data) return *static_cast<const float*>(data);
-  }
+std::optional<double> cpu_element(PyObject* tensor, const void* known) {
+  if (const float* value = known && layout.type(known) == kFloat32Type ? layout.first_float(known) : nullptr)
+    return *value;
   const bool was_in_wait = std::exchange(state.now.in_wait, true);
   const Ref value = state.tensor.item.call(tensor);
   state.now.in_wait = was_in_wait;
@@ -65,6 +63,7 @@ void open_backlog() {
 bool after_step() {
   using Action = loops::LookSchedule::Action;
   Recording& now = state.now;
+  if (now.is_traced) operators::note_step();
   if (!show_step()) return false;
   if (now.generation_seen != now.segmenter.generation()) {
     now.generation_seen = now.segmenter.generation();
@@ -73,7 +72,10 @@ bool after_step() {
   }
   const int64_t time_ns = state.last_event_ns.load(std::memory_order_relaxed);
   const Action action = now.looks.after_step(time_ns);
-  if (action == Action::end && !end_look(loops::LookSchedule::kSteps)) return false;
+  if (action == Action::end) {
+    const bool is_spoiled = std::exchange(now.has_compiled_in_look, false) && now.looks.repeat_soon();
+    if (!end_look(is_spoiled ? 0 : loops::LookSchedule::kSteps)) return false;
+  }
   if (!tick(time_ns)) return false;
   open_backlog();
   return action != Action::begin || call_back(state.callbacks.begin_look.get());
@@ -82,13 +84,15 @@ bool after_step() {
 int64_t report_loss(PyObject* loss) {
   std::optional<double> value = float_in(loss);
   if (is_plain_tensor(loss)) {
-    if (integer_or(state.tensor.numel.call(loss).get(), 0) != 1) return 0;
+    const void* known = layout.tensor_of(loss);
+    if ((known ? layout.elements(known) : integer_or(state.tensor.numel.call(loss).get(), 0)) != 1) return 0;
     if (!is_on_cpu(loss)) {
+      if (known && loss_copies::copy(known, state.now.losses + 1)) return ++state.now.losses;
       const Ref number(PyLong_FromLongLong(state.now.losses + 1));
       const Ref kept = call_back(state.callbacks.keep_loss.get(), loss, number.get());
       return !kept ? -1 : kept.get() == Py_True ? ++state.now.losses : 0;
     }
-    value = cpu_element(loss);
+    value = cpu_element(loss, known);
   }
   if (!value) return 0;
   state.now.loss_is_finite = std::isfinite(*value);

@@ -1,6 +1,8 @@
 // The spans of the training thread, and the end of a step.
 #pragma once
 
+#include "probe/buffer_trace.h"
+#include "probe/operator_trace.h"
 #include "probe/sampler.h"
 #include "probe/state.h"
 
@@ -35,6 +37,8 @@ inline uint8_t enter_span(Event event) {
   event.depth = now.depth;
   if (now.step_depth >= now.depth) now.step_depth.reset();
   if (emit_to_segmenter(event)) now.step_depth = now.depth;
+  if (now.is_traced) now.traced_spans[now.depth] = {now_ns(), event.site};
+  if (now.labels_buffers) buffers::label(event.call);
   now.spans[now.depth] = event.call;
   return now.depth++;
 }
@@ -46,6 +50,10 @@ inline void leave_span(uint8_t depth, bool failed = false, uint32_t batch_size =
   Event event = wire::Leave{now.spans[depth], depth, failed, batch_size}.pack();
   event.time_ns = now_ns();
   emit_to_segmenter(event);
+  if (now.is_traced) {
+    const auto [start_ns, site] = std::exchange(now.traced_spans[depth], {});
+    operators::note_span(now.spans[depth], site, start_ns, event.time_ns);
+  }
   now.depth = depth;
   state.last_event_ns.store(event.time_ns, std::memory_order_relaxed);
   if (now.sampler_paused) start_sampler();

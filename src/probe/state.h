@@ -11,6 +11,7 @@
 #include "probe/identities.h"
 #include "probe/sites.h"
 #include "probe/tensor_members.h"
+#include "probe/torch_layout.h"
 #include "wire/channel.h"
 
 namespace torchpulse::probe {
@@ -27,10 +28,10 @@ enum class Mode : uint8_t {
 
 // What the Python side lends the hooks; _recorder/lifecycle.py defines them.
 struct Callbacks {
-  Ref tensor_type, parameter_type, float32, is_grad_enabled, set_eval_frame, is_mode_enabled, disable_modes;
+  Ref tensor_type, parameter_type, is_grad_enabled, set_eval_frame, is_mode_enabled, disable_modes;
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;
   Ref keep_loss, tick, after_wait, begin_look, end_look;
-  Ref observer;
+  Ref observer, check_streak, end_streak;
 };
 
 struct Instruction {
@@ -67,6 +68,12 @@ struct Observed {
   std::array<const void*, 4> inputs{};  // of the latest call with gradients: only addresses, so nothing is kept alive
 };
 
+// See graph_streaks.h.
+struct GraphStreak {
+  int64_t calls = 0, first_check = 2, next_check = 2;
+  bool training_mode = false;  // of the latest call
+};
+
 // All that belongs to one ring.
 struct Recording {
   wire::MappedRing mapping;
@@ -75,6 +82,8 @@ struct Recording {
   PyThreadState* thread = nullptr;  // the training thread; hooks ignore the others
   std::array<Call, wire::kMaxDepth> spans{};
   uint8_t depth = 0;
+  bool is_traced = false;  // operator_trace.h follows a look
+  bool labels_buffers = false, has_compiled_in_look = false;
   bool in_wait = false;
   int nested_steps = 0;  // optimizers inside an optimizer
   bool step_is_guarded = false;
@@ -92,6 +101,7 @@ struct Recording {
   bool want_wait = false, device_seen = false, threads_noted = false, sampler_paused = false;
 
   Observed observed;
+  GraphStreak streak;
   bool loss_is_finite = true;  // the latest that was on the CPU
   int64_t losses = 0;
   int backwards_in_step = 0;
@@ -109,7 +119,8 @@ struct Recording {
   std::unordered_map<PyObject*, FileKind> file_kinds;  // by code object, to which it holds a reference
   std::unordered_map<Instruction, uint32_t, InstructionHash> sites;
   std::unordered_map<std::string, uint32_t> lines, names;
-  size_t sample_details = 0;  // that have asked for a name
+  size_t sample_details = 0, names_of_looks = 0;                             // that have asked for a name
+  std::array<std::pair<int64_t, uint32_t>, wire::kMaxDepth> traced_spans{};  // the start and the site of each
   std::unordered_map<uint64_t, uint32_t> shapes;
   Backlog backlog;
 };
@@ -162,7 +173,10 @@ inline bool is_plain_tensor(PyObject* object) {
   return type && (type == state.callbacks.tensor_type.get() || type == state.callbacks.parameter_type.get());
 }
 
-inline bool is_on_cpu(PyObject* tensor) { return state.tensor.is_cpu.of(tensor).get() != Py_False; }
+inline bool is_on_cpu(PyObject* tensor) {
+  if (const void* known = layout.tensor_of(tensor)) return layout.device(known).type == kCpuDevice;
+  return state.tensor.is_cpu.of(tensor).get() != Py_False;
+}
 
 // Starts a recording. False if the recorder cannot be reached.
 bool connect_to(const std::string& address);

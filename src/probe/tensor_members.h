@@ -67,11 +67,10 @@ struct TensorMembers {
         grad_fn(type, "grad_fn"),
         version(type, "_version"),
         numel(type, "numel"),
-        data_ptr(type, "data_ptr"),
         item(type, "item"),
         detach(type, "detach") {}
 
-  Member shape, dtype, is_cpu, nbytes, grad_fn, version, numel, data_ptr, item, detach;
+  Member shape, dtype, is_cpu, nbytes, grad_fn, version, numel, item, detach;
 };
 
 }  // namespace torchpulse::probe

@@ -1,3 +1,4 @@
+#include "probe/graph_streaks.h"
 #include "probe/hooks.h"
 #include "probe/observer.h"
 #include "probe/spans.h"
@@ -84,6 +85,7 @@ PyObject* on_backward(const Invocation& call) {
   if (state.now.capturing) capture_backward(call);
   if (inside_opaque_span()) return call.proceed();
 
+  if (!end_streak(first_output(call))) return nullptr;
   wire::Backward backward = backward_of(call);
   if (PyObject* output = first_output(call); output && !backward.builds_graph) {
     const Ref unscaled = std::move(state.now.unscaled_loss);

@@ -27,6 +27,7 @@ PyObject* report_wait(const Timed& timed, wire::Wait wait, PyObject* device_tens
   Recording& now = state.now;
   wait.duration_ns = timed.end_ns - timed.start_ns;
   wait.site = current_site();
+  if (now.is_traced && !wait.on_host) operators::note_span(wait.call, wait.site, timed.start_ns, timed.end_ns);
   Event event = wait.pack();
   event.time_ns = timed.end_ns;
   const bool is_step = emit_to_segmenter(event);

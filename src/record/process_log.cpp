@@ -14,9 +14,7 @@
 namespace torchpulse {
 namespace {
 
-constexpr size_t kMaxDefinitions = 16384, kMaxNameBytes = 256, kMaxKernels = 2000, kMaxMissing = 20;
-// Every window adds to gpu.busy; the first few show what the kernels are.
-constexpr int64_t kWindowsWithKernels = 3;
+constexpr size_t kMaxDefinitions = 16384, kMaxNameBytes = 256, kMaxMissing = 20;
 
 NoteCount at_most(NoteCount count, int64_t most) { return count <= most ? count : std::nullopt; }
 
@@ -48,7 +46,8 @@ ProcessLog::ProcessLog(RunWriter& writer, Locations& locations, int process, int
       process_(process),
       origin_ns_(origin_ns),
       notes_(writer, process),
-      steps_(writer, process, definitions_, [this](int64_t key, int64_t step) { notes_.set_step(key, step); }) {
+      steps_(writer, process, definitions_, [this](int64_t key, int64_t step) { notes_.set_step(key, step); }),
+      windows_(writer, process, definitions_) {
   rank_.pid = pid;
   rank_.host = host_name();
 }
@@ -67,11 +66,6 @@ void ProcessLog::feed(wire::Event event, std::string_view text, int64_t latest_n
     if (!document) return;
   } else if (event.type == wire::Type::stall || (event.type == wire::Type::name && may_hold_value(text))) {
     document = text_without_secrets(text);
-  } else if (event.type == wire::Type::kernel) {
-    auto kernel = wire::Kernel::from(event);
-    if (kernel.start_ns < origin_ns_ || kernel.start_ns > latest_ns) return;
-    kernel.start_ns -= origin_ns_;
-    event = kernel.pack();
   }
   event.time_ns = time_ns;
   take(event, document ? *document : text);
@@ -101,15 +95,21 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
     case Type::model:
       return define(event, text);
     case Type::note:
-      if (auto note = try_document<Note>(text)) take_note(std::move(*note), event.time_ns);
+      if (auto note = try_document<Note>(text)) {
+        if (definitions_.sites.contains(event.site)) note->location = definitions_.sites[event.site];
+        take_note(std::move(*note), event.time_ns);
+      }
       return;
     case Type::stall:
       return take_stall(wire::Stall::from(event), text, event.time_ns);
-    case Type::kernel:
-      if (kernels_.size() < kMaxKernels) kernels_.push_back(wire::Kernel::from(event));
-      return;
+    case Type::table:
+      return windows_.add_table(event, text);
+    case Type::window_begin:
+      windows_.begin();
+      return steps_.feed(event);
     case Type::window_done:
-      return store_window(wire::WindowDone::from(event));
+      steps_.catch_up();
+      return windows_.store(steps().state().window, wire::WindowDone::from(event));
     case Type::other_thread_call:
       ++calls_on_other_threads_;
       return;
@@ -135,7 +135,6 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
     case Type::memory:
     case Type::memory_peak:
     case Type::sample:
-    case Type::window_begin:
     case Type::window_end:
     case Type::gpu_stall:
       return steps_.feed(event);
@@ -220,21 +219,6 @@ void ProcessLog::take_stall(const wire::Stall& stall, std::string_view stack, in
   note.begins_pass = awaits_first_batch_;
   if (definitions_.sites.contains(stall.site)) note.location = definitions_.sites[stall.site];
   take_note(stored_note(std::move(note)), time_ns);
-}
-
-void ProcessLog::store_window(const wire::WindowDone& done) {
-  steps_.catch_up();
-  KernelWindow window = steps().state().window;
-  window.kernel_count = done.kernel_count;
-  window.busy_ns = done.busy_ns;
-  std::map<uint32_t, uint32_t> names;
-  for (const wire::Kernel& kernel : std::exchange(kernels_, {})) {
-    if (windows_ >= kWindowsWithKernels) break;
-    const auto [name, is_new] = names.try_emplace(kernel.name, static_cast<uint32_t>(names.size()));
-    if (is_new) window.names.push_back(definitions_.name(kernel.name));
-    window.kernels.push_back({kernel.start_ns, kernel.duration_ns, name->second});
-  }
-  if (window.steps > 0 && window.busy_ns > 0) writer_.put_window(process_, windows_++, window);
 }
 
 std::vector<std::string> ProcessLog::missing() const {

@@ -4,6 +4,7 @@
 #include "record/locations.h"
 #include "record/note_log.h"
 #include "record/step_log.h"
+#include "record/window_log.h"
 
 namespace torchpulse {
 
@@ -47,7 +48,6 @@ class ProcessLog {
   void take_process_note(const ProcessNote& note);
   void take_stall(const wire::Stall& stall, std::string_view stack, int64_t time_ns);
   void count_batches(const wire::Event& event);
-  void store_window(const wire::WindowDone& done);
 
   RunWriter& writer_;
   Locations& locations_;
@@ -59,12 +59,11 @@ class ProcessLog {
   Definitions definitions_;
   NoteLog notes_;
   StepLog steps_;
+  WindowLog windows_;
   std::vector<std::string> missing_;
   int64_t unreadable_ = 0, calls_on_other_threads_ = 0;
   int64_t fetching_from_ = 0, fetching_since_ns_ = 0;
   bool awaits_first_batch_ = false;
-  int64_t windows_ = 0;
-  std::vector<wire::Kernel> kernels_;
 };
 
 }  // namespace torchpulse

@@ -115,6 +115,7 @@ void SensorLog::sample(std::span<ProcessLog* const> processes, RunInfo& info) {
     if (gpu) add_gpu(*gpu, process.rank().pid, ours, sample);
     sample.process_bytes = usage->memory_bytes;
     sample.workers_bytes = usage->workers_memory_bytes;
+    if (usage->workers_copied_bytes > 0) sample.workers_copied_bytes = usage->workers_copied_bytes;
     process.rank().peak_process_bytes = std::max(process.rank().peak_process_bytes, usage->peak_memory_bytes);
     Previous& previous = previous_[process.number()];
     if (previous.time_ns > 0 && sample.time_ns > previous.time_ns) {

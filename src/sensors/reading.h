@@ -77,6 +77,7 @@ struct ProcessReading {
   int64_t memory_bytes = 0;  // resident, or a Mac's physical footprint
   std::optional<int64_t> peak_memory_bytes;
   int64_t workers_memory_bytes = 0;  // of its descendants, without the pages they share
+  int64_t workers_copied_bytes = 0;  // the part of that which forks have copied from their parent
   int64_t cpu_time_ns = 0;
   std::vector<int> descendants;
 };

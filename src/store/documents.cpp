@@ -137,6 +137,9 @@ void keys(Visit visit, KernelWindow& window) {
   visit("kernel_count", window.kernel_count);
   visit("busy_ns", window.busy_ns);
   visit("names", window.names);
+  visit("copy_ns", window.copy_ns);
+  visit("labels", window.labels);
+  visit("lines", window.lines);
 }
 
 const auto& names_of(Status) { return kStatusNames; }
@@ -164,6 +167,10 @@ Json write_value(const T& value) {
     return write_object(value);
   } else if constexpr (std::is_same_v<T, std::optional<Location>>) {
     return value ? write_object(*value) : Json();
+  } else if constexpr (std::is_same_v<T, std::vector<Location>>) {
+    Json list = Json::array();
+    for (const Location& location : value) list.push_back(write_object(location));
+    return list;
   } else if constexpr (std::is_same_v<T, CalendarTime>) {
     return value.unix_ns;
   } else if constexpr (std::is_same_v<T, NoteFields>) {
@@ -186,6 +193,8 @@ void read_value(const Json& json, T& value) {
     read_object(json, value);
   } else if constexpr (std::is_same_v<T, std::optional<Location>>) {
     read_object(json, value.emplace());
+  } else if constexpr (std::is_same_v<T, std::vector<Location>>) {
+    for (const Json& location : json) read_object(location, value.emplace_back());
   } else if constexpr (std::is_same_v<T, NoteFields>) {
     for (const auto& item : json.items()) {
       const Json& field = item.value();

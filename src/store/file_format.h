@@ -75,6 +75,8 @@ struct Packer {
 
   void operator()(int64_t value) { row[column++] = std::min<uint64_t>(std::max<int64_t>(value, 0), kMaxQuantity); }
   void operator()(uint32_t value) { row[column++] = value; }
+  void operator()(Phase value) { row[column++] = static_cast<uint64_t>(value); }
+  void operator()(Arithmetic value) { row[column++] = static_cast<uint64_t>(value); }
   // Rotated so that the 29 zero bits of a value that was a float take no room. NaN survives, as it would not in SQL.
   void operator()(double value) { row[column++] = std::rotr(std::bit_cast<uint64_t>(value), 29); }
   template <typename T>
@@ -93,6 +95,12 @@ struct Unpacker {
     value = static_cast<int64_t>(cell);
   }
   static void decode(uint64_t cell, uint32_t& value) { value = static_cast<uint32_t>(cell); }
+  static void decode(uint64_t cell, Phase& value) {
+    value = cell < kPhaseCount ? static_cast<Phase>(cell) : Phase::other;
+  }
+  static void decode(uint64_t cell, Arithmetic& value) {
+    value = static_cast<Arithmetic>(cell < kArithmeticCount ? cell : 0);
+  }
   static void decode(uint64_t cell, double& value) { value = std::bit_cast<double>(std::rotl(cell, 29)); }
 
   template <typename T>
@@ -136,7 +144,29 @@ void columns(Visit& visit, Point& point) {
 
 template <typename Visit>
 void columns(Visit& visit, Kernel& kernel) {
-  visit_all(visit, kernel.start_ns, kernel.duration_ns, kernel.name);
+  visit_all(visit, kernel.start_ns, kernel.duration_ns, kernel.name, kernel.work, kernel.span);
+}
+
+template <typename Visit>
+void columns(Visit& visit, GpuWork& w) {
+  visit_all(visit, w.line, w.layer, w.op, w.kernel, w.phase, w.traits, w.arithmetic, w.launches, w.time_ns, w.calls,
+            w.flops, w.bytes);
+}
+
+template <typename Visit>
+void columns(Visit& visit, GpuIdle& idle) {
+  visit_all(visit, idle.line, idle.time_ns);
+}
+
+template <typename Visit>
+void columns(Visit& visit, HostSpan& span) {
+  visit_all(visit, span.start_ns, span.duration_ns, span.depth, span.phase, span.label, span.line);
+}
+
+template <typename Visit>
+void columns(Visit& visit, GpuStep& s) {
+  visit_all(visit, s.time_ns, s.buffers, s.untimed, s.busy_ns, s.starved_ns, s.forward_ns, s.backward_ns,
+            s.optimizer_ns);
 }
 
 template <typename Visit>
@@ -151,7 +181,7 @@ void columns(Visit& visit, SensorSample& s) {
             s.gpu_temperature_c, s.sm_active, s.tensor_active, s.gpu_memory_used_bytes, s.gpu_others_memory_bytes,
             s.throttle, s.cpu_busy, s.process_cpu_cores, s.cpu_power_w, s.process_bytes, s.workers_bytes,
             s.host_memory_used_bytes, s.swap_used_bytes, s.memory_pressure, s.thermal_pressure, s.low_power_mode,
-            s.on_battery);
+            s.on_battery, s.workers_copied_bytes);
 }
 
 template <typename T>

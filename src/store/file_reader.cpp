@@ -70,6 +70,7 @@ class RankReader {
     each_row<Point>("phase", from_step, [&rank](auto& name, auto& point) { rank.named_phases[name].push_back(point); });
     each_row<MemorySample>("memory", from_ns, [&rank](auto&, auto& sample) { rank.memory.push_back(sample); });
     each_row<SensorSample>("sensors", from_ns, [&rank](auto&, auto& sample) { rank.sensors.push_back(sample); });
+    each_row<GpuStep>("gpu", from_ns, [&rank](auto&, auto& step) { rank.gpu_steps.push_back(step); });
     read_documents("segment", rank.segments);
     check_segments(rank);
     read_documents("site", rank.sites);
@@ -137,6 +138,13 @@ class RankReader {
       if (kernel.name >= window.names.size()) throw Damaged("a kernel has no name");
       window.kernels.push_back(kernel);
     });
+    const auto read = [&]<typename T>(std::string_view stream, std::vector<T> KernelWindow::*rows) {
+      each_row<T>(stream, 0,
+                  [&](const std::string& key, const T& row) { (rank.windows[by_key.at(key)].*rows).push_back(row); });
+    };
+    read("work", &KernelWindow::work);
+    read("idle", &KernelWindow::idle);
+    read("spans", &KernelWindow::spans);
   }
 
   int64_t file_bytes_;

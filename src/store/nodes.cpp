@@ -48,7 +48,9 @@ void delay_rank(Rank& rank, int64_t ns) {
     window.start_ns += ns;
     window.end_ns += ns;
     for (Kernel& kernel : window.kernels) kernel.start_ns += ns;
+    for (HostSpan& span : window.spans) span.start_ns += ns;
   }
+  for (GpuStep& step : rank.gpu_steps) step.time_ns += ns;
 }
 
 }  // namespace

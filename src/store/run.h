@@ -11,26 +11,11 @@
 #include <variant>
 #include <vector>
 
+#include "base/operator_traits.h"
+#include "base/phase.h"
 #include "base/step_source.h"
 
 namespace torchpulse {
-
-enum class Phase : uint8_t {
-  data,
-  transfer,
-  forward,
-  backward,
-  optimizer,
-  sync,
-  checkpoint,
-  evaluation,
-  communication,
-  other
-};
-constexpr size_t kPhaseCount = 10;
-constexpr std::array<std::string_view, kPhaseCount> kPhaseNames = {
-    "data", "transfer",   "forward",    "backward",      "optimizer",
-    "sync", "checkpoint", "evaluation", "communication", "other"};
 
 template <typename T>
 struct ByPhase : std::array<T, kPhaseCount> {
@@ -166,22 +151,79 @@ struct SensorSample {
   std::optional<int64_t> memory_pressure;   // 0 normal, 1 warning, 2 critical
   std::optional<int64_t> thermal_pressure;  // 0 nominal, 1 moderate, 2 heavy, 3 trapping, 4 sleeping
   std::optional<int64_t> low_power_mode, on_battery;
+  std::optional<int64_t> workers_copied_bytes;  // the part of workers_bytes that they copied from their parent
+};
+
+// In these four, a field that names something in the KernelWindow counts from 1 there, and 0 is none.
+
+// The time of one kernel, for one operator in one place. A backward kernel has its forward operator's line, layer and
+// name. On a Mac the kernel is an inner operator, with an estimate of its part of a command buffer's time.
+struct GpuWork {
+  uint32_t line = 0;
+  uint32_t layer = 0, op = 0;  // labels; a layer's is its path, a line break, and its class
+  uint32_t kernel = 0;         // a name
+  Phase phase = Phase::other;
+  uint32_t traits = 0;  // a sum of OperatorTrait
+  Arithmetic arithmetic = Arithmetic::other;
+  int64_t launches = 0;
+  int64_t time_ns = 0;  // its part of KernelWindow::busy_ns
+  // Of the operators whose longest kernel this is. The bytes are those read and written in one pass over each tensor.
+  int64_t calls = 0, flops = 0, bytes = 0;
+};
+
+// The GPU had nothing to do while the host was at this line. Without a line it had work queued, or none is known.
+struct GpuIdle {
+  uint32_t line = 0;
+  int64_t time_ns = 0;
+};
+
+struct HostSpan {
+  int64_t start_ns = 0, duration_ns = 0;
+  uint32_t depth = 0;  // 0 for a step, 1 for a phase, 2 for an operator
+  Phase phase = Phase::other;
+  uint32_t label = 0, line = 0;
 };
 
 struct Kernel {
   int64_t start_ns = 0;
   int64_t duration_ns = 0;
-  uint32_t name = 0;  // in KernelWindow::names
+  uint32_t name = 0;  // in KernelWindow::names; this one counts from 0
+  uint32_t work = 0, span = 0;
 };
 
-// The kernels that a few whole steps launched.
+// The few whole steps of a close look, and what they had the GPU do. The lists are filled only for some windows.
 struct KernelWindow {
   int64_t start_ns = 0, end_ns = 0;
   int64_t first_step = 0, steps = 0;
   int64_t kernel_count = 0;
-  int64_t busy_ns = 0;  // with at least one kernel running
+  int64_t busy_ns = 0;  // with at least one kernel or copy running; 0 if the GPU was not timed
   std::vector<std::string> names;
-  std::vector<Kernel> kernels;  // the first 2,000 at most
+  std::vector<Kernel> kernels;  // the first few thousand
+  int64_t copy_ns = 0;          // the part of busy_ns with only a copy from or to the host
+  std::vector<std::string> labels;
+  std::vector<Location> lines;
+  std::vector<GpuWork> work;
+  std::vector<GpuIdle> idle;
+  std::vector<HostSpan> spans;
+
+  // Each is empty, or null, for none.
+  std::string_view name(uint32_t number) const {
+    return number - 1 < names.size() ? names[number - 1] : std::string_view();
+  }
+  std::string_view label(uint32_t number) const {
+    return number - 1 < labels.size() ? labels[number - 1] : std::string_view();
+  }
+  const Location* line(uint32_t number) const { return number - 1 < lines.size() ? &lines[number - 1] : nullptr; }
+};
+
+// Metal's command buffers of one step, or of a dozen if steps are very short.
+struct GpuStep {
+  int64_t time_ns = 0;  // of the first commit
+  int64_t buffers = 0;
+  int64_t untimed = 0;                                        // buffers for which Metal gave no times that can be true
+  int64_t busy_ns = 0;                                        // with at least one running
+  int64_t starved_ns = 0;                                     // with none committed
+  int64_t forward_ns = 0, backward_ns = 0, optimizer_ns = 0;  // parts of busy_ns, by the phase of the commit
 };
 
 struct Point {
@@ -221,6 +263,7 @@ struct Rank {
   std::vector<MemorySample> memory;
   std::vector<SensorSample> sensors;
   std::vector<KernelWindow> windows;
+  std::vector<GpuStep> gpu_steps;
   NamedSeries scalars;       // torchpulse.log
   NamedSeries named_phases;  // torchpulse.phase with a name of the user's own: nanoseconds in each step
 

@@ -122,9 +122,17 @@ void RunWriter::put_note(int process, int64_t key, const Note& note) { put({proc
 
 void RunWriter::put_window(int process, int64_t key, const KernelWindow& window) {
   put({process, "window", key}, to_document(window));
-  for (const Kernel& kernel : window.kernels) {
-    append(streams_[{process, "kernels", std::to_string(key)}], key, file_format::pack(kernel));
-  }
+  const auto add = [&](std::string_view stream, const auto& rows) {
+    for (const auto& row : rows) append(streams_[{process, stream, std::to_string(key)}], key, file_format::pack(row));
+  };
+  add("kernels", window.kernels);
+  add("work", window.work);
+  add("idle", window.idle);
+  add("spans", window.spans);
+}
+
+void RunWriter::add_gpu_step(int process, const GpuStep& step) {
+  append(streams_[{process, "gpu", ""}], step.time_ns, file_format::pack(step));
 }
 
 void RunWriter::append(Stream& stream, int64_t key, const file_format::Row& row) {

@@ -8,7 +8,7 @@
 
 namespace torchpulse::wire {
 
-constexpr uint32_t kWireVersion = 2;
+constexpr uint32_t kWireVersion = 3;
 constexpr size_t kMaxText = 64 * 1024;
 constexpr size_t kMaxDepth = 8;
 
@@ -29,7 +29,6 @@ enum class Type : uint8_t {
   sample,  // the training thread is at `site`
   window_begin,
   window_end,
-  kernel,
   window_done,
   gpu_stall,
   other_thread_call,  // a thread that is not recorded has called a model
@@ -38,34 +37,16 @@ enum class Type : uint8_t {
   name,   // defines the name `site`
   model,  // ModelDefinition: its class, a zero byte, and the class whose method called it
   stall,  // the training thread's stack
-  note,   // a JSON document
+  table,  // rows of tables.h; `site` is their Table
+  note,   // a JSON document; `site`, unless it is 0, is its line
   end
 };
 
-constexpr std::array<std::string_view, static_cast<size_t>(Type::end)> kTypeNames = {"none",
-                                                                                     "enter",
-                                                                                     "leave",
-                                                                                     "wait",
-                                                                                     "step",
-                                                                                     "loss",
-                                                                                     "scalar",
-                                                                                     "phase_enter",
-                                                                                     "phase_leave",
-                                                                                     "memory",
-                                                                                     "memory_peak",
-                                                                                     "process_size",
-                                                                                     "sample",
-                                                                                     "window_begin",
-                                                                                     "window_end",
-                                                                                     "kernel",
-                                                                                     "window_done",
-                                                                                     "gpu_stall",
-                                                                                     "other_thread_call",
-                                                                                     "site",
-                                                                                     "name",
-                                                                                     "model",
-                                                                                     "stall",
-                                                                                     "note"};
+constexpr std::array<std::string_view, static_cast<size_t>(Type::end)> kTypeNames = {
+    "none",   "enter",        "leave",       "wait",        "step",        "loss",
+    "scalar", "phase_enter",  "phase_leave", "memory",      "memory_peak", "process_size",
+    "sample", "window_begin", "window_end",  "window_done", "gpu_stall",   "other_thread_call",
+    "site",   "name",         "model",       "stall",       "table",       "note"};
 static_assert(kTypeNames.back() == "note");
 
 enum class Call : uint8_t {

@@ -200,15 +200,7 @@ struct WindowEnd {
   Event pack() const { return {.type = Type::window_end, .a = steps}; }
 };
 
-struct Kernel {
-  uint32_t name = 0;
-  int64_t start_ns = 0, duration_ns = 0;
-
-  static Kernel from(const Event& event) { return {event.site, event.a, event.b}; }
-  Event pack() const { return {.type = Type::kernel, .site = name, .a = start_ns, .b = duration_ns}; }
-};
-
-// The kernels of the last window have all been sent.
+// The tables of the last window have all been sent.
 struct WindowDone {
   int64_t kernel_count = 0, busy_ns = 0;
 

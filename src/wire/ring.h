@@ -36,10 +36,9 @@ class RingWriter {
 
   Ring* ring() const { return ring_; }
 
-  // Reads and kernels can come by the thousand, so they leave the last quarter of the ring to the steps.
+  // Reads can come by the thousand, so they leave the last quarter of the ring to the steps.
   bool write(const Event& event) {
-    const bool plentiful = event.type == Type::wait || event.type == Type::kernel;
-    if (!make_room(plentiful ? kSlots / 4 : 1)) return false;
+    if (!make_room(event.type == Type::wait ? kSlots / 4 : 1)) return false;
     ring_->slots[head_++ % kSlots] = event;
     ring_->head.store(head_, std::memory_order_release);
     return true;

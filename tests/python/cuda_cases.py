@@ -118,10 +118,12 @@ if __name__ == "__main__":
     for name, loop in CASES.items():
         KernelWindows.yielded = False
         with torchpulse.record(name):
-            stand_in = SimpleNamespace(cuda=CUDA, autograd=torch.autograd, distributed=torch.distributed)
+            stand_in = SimpleNamespace(
+                cuda=CUDA, autograd=torch.autograd, distributed=torch.distributed, version=SimpleNamespace(cuda=None)
+            )
             lifecycle._current.adapter = Cuda(stand_in, torch.device("cuda", 0))
             lifecycle._current._work_devices.add("cuda")
-            hooks.hook_cuda_graphs(Graph, lifecycle._stop_tracing)
+            hooks.hook_cuda_graphs(Graph, lambda: lifecycle._stop_tracing(False))
             loss = loop()
         results[name] = {"loss": loss, "attached": cupti.fake_is_attached()}
     print(json.dumps(results))

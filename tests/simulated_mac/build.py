@@ -15,8 +15,10 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CACHE = ROOT / "build/simulated-mac"
 STAND_IN = ROOT / "tests/cpp/apple/stand_in"
-APPLE_PATHS = ROOT / "src/sensors/apple/fetch/library.h"
-SENSOR_SOURCES = [STAND_IN / f"{name}.cpp" for name in "objects activity core_foundation iokit ioreport system".split()]
+APPLE_PATHS = ROOT / "src/base/apple_paths.h"
+SENSOR_SOURCES = [
+    STAND_IN / f"{name}.cpp" for name in "objects activity core_foundation iokit ioreport system metal".split()
+]
 OLDEST_TORCH = (2, 16)
 
 
@@ -87,7 +89,7 @@ def sensors() -> Path:
     """The folder for TORCHPULSE_APPLE_ROOT. The C++ tests' copy of the library may need a sanitizer's runtime."""
 
     def make(folder: Path) -> None:
-        _compile(SENSOR_SOURCES, folder / "sensors.so", [], [])
+        _compile(SENSOR_SOURCES, folder / "sensors.so", [], ["-pthread"])
         for path in re.findall(r'Path = "/(.+)"', APPLE_PATHS.read_text()):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).unlink(missing_ok=True)
@@ -109,7 +111,7 @@ def device() -> Path:
         _compile(sorted(HERE.glob("device/*.cpp")), folder / "device.so", _device_flags(torch), libraries)
         (folder / "kernels.json").write_text(json.dumps(_kernel_lists(torch)))
 
-    headers = [STAND_IN / "ledger.h", ROOT / "src/base/clock.h"]
+    headers = [STAND_IN / "ledger.h", STAND_IN / "metal.h", APPLE_PATHS, ROOT / "src/base/clock.h"]
     return _cached("device", [*sorted(HERE.glob("device/*")), *headers, torch / "version.py"], make)
 
 

@@ -11,7 +11,7 @@ from torchpulse import _probe
 class KernelWindows:
     """A window is traced, then waits for its kernels to finish, and then for a moment when detaching costs nothing."""
 
-    # The script's own profiler, or a CUDA graph, ends tracing for the life of the process.
+    # The script's own profiler ends tracing for the life of the process.
     yielded = False
 
     def __init__(self, torch: Any, device: Any) -> None:
@@ -24,9 +24,11 @@ class KernelWindows:
     def _allowed(self) -> bool:
         if self._mode == "sensors" or KernelWindows.yielded or self._torch.autograd._profiler_enabled():
             return False
-        # A collective's kernel runs for as long as it waits for the other ranks, so there kernel time is not work.
+        return not self._torch.cuda.is_current_stream_capturing()
+
+    def _has_other_ranks(self) -> bool:
         distributed = self._torch.distributed
-        return self._mode == "kernels" or not (distributed.is_available() and distributed.is_initialized())
+        return bool(distributed.is_available() and distributed.is_initialized())
 
     def begin(self) -> None:
         self._collect_if_finished()
@@ -49,9 +51,12 @@ class KernelWindows:
 
     def settle(self) -> bool:
         """Does what needs no wait. True while kernels remain to be collected."""
-        if self._tracing or not _probe.kernels_attached():
+        if self._tracing or not _probe.kernels_attached() or self._torch.cuda.is_current_stream_capturing():
             return False
         self._collect_if_finished()
+        # Detaching waits for every stream, and one of them may wait for another rank, which waits for this one.
+        if self._has_other_ranks():
+            return self._last_kernel is not None
         # A GPU that is never idle hides what an attached CUPTI adds to each launch.
         if self._last_kernel is None and self._torch.cuda.current_stream(self._device).query():
             self._detach()
@@ -64,11 +69,15 @@ class KernelWindows:
         self._torch.cuda.synchronize(self._device)
 
     def stop(self) -> None:
-        KernelWindows.yielded = True
         self._close()
 
     def finish(self) -> None:
-        if _probe.kernels_attached() and self._torch.cuda.current_stream(self._device).query():
+        if not _probe.kernels_attached() or not self._torch.cuda.current_stream(self._device).query():
+            return
+        if self._has_other_ranks():
+            self.end(0)
+            self._collect_if_finished()
+        else:
             self._close()
 
     def _close(self) -> None:

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from typing import Any
 
 from torchpulse import _probe
 from torchpulse._devices.adapter import Adapter, Memory
+from torchpulse._devices.command_buffers import CommandBuffers
+from torchpulse._guest import notes
 from torchpulse._guest.guard import ScriptError
 
 _HELD = 1024
@@ -17,6 +20,7 @@ _BUDGET = 0.002
 _GAP_AFTER_WAIT_S = 0.5
 _GAP_WITHOUT_WAIT_S = 10.0
 _PATIENCE_S = 3.0
+_HIGH_WATERMARK = 1.7  # PyTorch's default
 
 
 def _ask(owner: Any, name: str) -> Any:
@@ -43,6 +47,7 @@ class Mps(Adapter):
         self._latest_version = 0
         self._held_since = self._affordable_at = 0.0
         self._has_peaks = tuple(int(part) for part in torch.__version__.split(".")[:2]) >= (2, 13)
+        self._buffers = CommandBuffers()
 
     def describe(self) -> dict[str, Any]:
         backend = self.torch.backends.mps
@@ -57,6 +62,30 @@ class Mps(Adapter):
         # The allocator's reserved peak leaves out Metal's own buffers, so the driver's figure is only ever sampled.
         peak = _ask(self.torch.accelerator, "max_memory_allocated") if self._has_peaks else None
         return Memory(allocated, driver, peak)
+
+    def memory_limit(self, fraction: float | None) -> notes.MemoryLimit | None:
+        recommended = _ask(self.torch.mps, "recommended_max_memory")
+        if fraction is None:
+            fraction = float(os.environ.get("PYTORCH_MPS_HIGH_WATERMARK_RATIO") or _HIGH_WATERMARK)
+        # 0 lifts the limit.
+        return (
+            notes.MemoryLimit(bytes=int(fraction * recommended), cause="watermark")
+            if recommended and fraction
+            else None
+        )
+
+    def begin_look(self) -> None:
+        if self._buffers.is_on:
+            _probe.begin_buffer_window()
+        else:
+            super().begin_look()
+
+    def end_look(self, steps: int) -> None:
+        if self._buffers.is_on:
+            _probe.end_buffer_window(steps)
+            _probe.tick_soon()
+        else:
+            super().end_look(steps)
 
     def keep_loss(self, loss: Any, number: int) -> bool:
         if loss.device.type != "mps":
@@ -99,7 +128,7 @@ class Mps(Adapter):
                 # From 2.11 a kernel's error goes to whoever waits next, and only once.
                 raise ScriptError(error) from None
             self._read()
-        return False
+        return self._buffers.collect()
 
     def _read(self) -> None:
         start = time.monotonic()
@@ -117,6 +146,7 @@ class Mps(Adapter):
     def finish(self) -> None:
         if self._held and self._queue_empties():
             self._read()
+        self._buffers.finish()
 
     def _queue_empties(self) -> bool:
         """A GPU that hangs must not keep the process from ending. Of an event's calls, only these two never wait."""

@@ -66,6 +66,11 @@ class Facts:
             "cuda_warning": str(caught[0].message) if caught else None,
         }
 
+    def command_buffers(self) -> str:
+        from torchpulse._devices.command_buffers import obstacle
+
+        return obstacle()
+
     def tensor(self, device: str, numbers: list[float]) -> dict[str, Any]:
         import torch
 

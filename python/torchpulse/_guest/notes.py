@@ -1,6 +1,6 @@
 """The kinds of note: facts about the script that are stored with the run.
 
-src/store/notes.h reads them and says what each field means. A field that is None is absent.
+src/store/notes/ reads them and says what each field means. A field that is None is absent.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from torchpulse import _probe
 
-Place = FrameType | tuple[str, int, str] | None
+Place = FrameType | tuple[str, int, str] | int | None  # a number is one of the probe's for a line
 
 _MAX_TEXT = 8000
 
@@ -23,11 +23,14 @@ class Note:
 
     def send(self, where: Place = None) -> None:
         """Store this with the run. The field `class_` is stored as `class`."""
+        site = 0
+        if isinstance(where, int):
+            site, where = where, None
         if isinstance(where, FrameType):
             where = (where.f_code.co_filename, where.f_lineno, where.f_code.co_name)
         location = where and {"file": _field(where[0]), "line": where[1] or 0, "function": _field(where[2])}
         fields = {name.removesuffix("_"): _field(value) for name, value in vars(self).items()}
-        _probe.note(json.dumps({"kind": self.kind, "location": location, "fields": fields}, ensure_ascii=False))
+        _probe.note(json.dumps({"kind": self.kind, "location": location, "fields": fields}, ensure_ascii=False), site)
 
 
 def _field(value: object) -> object:
@@ -173,6 +176,7 @@ class Holder(Note):
     keeps_graph: bool
     bounded: bool
     in_dataset: bool
+    of_metric: bool
 
 
 @dataclass(kw_only=True)
@@ -382,3 +386,68 @@ class OpsEnd(Note):
     overhead_ns: int | None = None
     peak_flops_per_s: float | None = None
     dtype: str | None = None
+
+
+@dataclass(kw_only=True)
+class DevicePeak(Note):
+    kind = "device-peak"
+    clock_mhz: int | None = None
+    bandwidth_bytes_per_s: float | None = None
+
+
+@dataclass(kw_only=True)
+class MemoryLimit(Note):
+    kind = "memory-limit"
+    bytes: int
+    cause: str
+    expands: bool | None = None
+
+
+@dataclass(kw_only=True)
+class MemoryAccount(Note):
+    kind = "memory-account"
+    weights_bytes: int
+    gradients_bytes: int
+    optimizer_bytes: int
+    activations_bytes: int | None = None
+    other_bytes: int | None = None
+    trainable_bytes: int
+    trainable_parameters: int
+    frozen_parameters: int
+    growing_bytes: int | None = None
+    batch_peak_bytes: int | None = None
+    batch_growing_bytes: int | None = None
+    failed_in: str | None = None
+    forward_share: float | None = None
+    batch_size: int | None = None
+    open_calls: int | None = None
+    training_mode: bool | None = None
+
+
+@dataclass(kw_only=True)
+class MemoryHolder(Note):
+    kind = "memory-holder"
+    bytes: int
+    layer: str | None = None
+
+
+@dataclass(kw_only=True)
+class UnusedGraph(Note):
+    kind = "unused-graph"
+    id: int
+    calls: int
+    training_mode: bool
+    grown_bytes: int
+    used: bool | None = None
+
+
+@dataclass(kw_only=True)
+class NewShapes(Note):
+    kind = "new-shapes"
+
+
+@dataclass(kw_only=True)
+class DatasetObjects(Note):
+    kind = "dataset-objects"
+    name: str
+    items: int

@@ -14,6 +14,7 @@ from torchpulse import _devices, _probe
 from torchpulse._guest import active, guard, notes, patch, steps, user_code
 from torchpulse._guest.guard import guarded
 from torchpulse._recorder import contents, describe, framework_logs, hooks, watchers
+from torchpulse._recorder.memory import Memory, limits
 from torchpulse._recorder.progress import Progress
 
 _SHORTEST_GAP_NS = 10_000_000
@@ -41,6 +42,7 @@ class Recording:
         self._tick_device = guarded(lambda step: self.adapter.tick(step), "device")
         self._look_at_device = guarded(lambda look, *steps: getattr(self.adapter, look)(*steps), "kernel timing")
         self.sample_memory = guarded(self._sample_memory, "memory")
+        self.memory = Memory(torch, lambda: self.adapter)
         self._first_steps = guarded(self._describe_loop, "set-up")
         progress = Progress(user_code.user_frame() if is_block else None)
         self._tick_progress = guarded(progress.tick, "progress")
@@ -50,12 +52,13 @@ class Recording:
         return {
             "describe_model": guarded(self._describe_model),
             "inside_model": guarded(self._inside_model),
-            "describe_optimizer": guarded(describe.optimizer),
+            "describe_optimizer": guarded(self._describe_optimizer, "optimizer"),
             "describe_loader": guarded(self._describe_loader, "loader"),
             "note_device": guarded(self._note_device),
             "keep_loss": guarded(self._keep_loss),
             "after_wait": guarded(lambda tensor, value: self.adapter.after_wait(tensor, value), "after_wait"),
             "tick": self._tick,
+            **self.memory.callbacks(),
             "begin_look": self._begin_look,
             "end_look": self._end_look,
         }
@@ -108,6 +111,7 @@ class Recording:
             return None
         if device is not None:
             self._note_work(device)
+        self.memory.add_model(module)
         caller = ""
         if self._model_notes_left > 0:
             self._model_notes_left -= 1
@@ -117,9 +121,14 @@ class Recording:
             caller = contents.calling_class(self.torch, sys._getframe().f_back)
         return model.class_, caller, model.parameters
 
+    def _describe_optimizer(self, optimizer: Any) -> None:
+        self.memory.add_optimizer(optimizer)
+        describe.optimizer(optimizer)
+
     def _describe_loader(self, loader: Any, identity: int) -> None:
         self._before_pass(loader)
         describe.loader(loader, identity)
+        self.memory.add_loader(loader)
 
     def _inside_model(self) -> None:
         """Frameworks turn autocast on inside the outermost call."""
@@ -141,11 +150,13 @@ class Recording:
 
     def _begin_look(self) -> None:
         watchers.begin_look()
+        self.memory.begin_look()
         self._look_at_device("begin_look")
 
     def _end_look(self, step_count: int) -> None:
         """The device's comes first, so that it sees nothing of what the watchers then do."""
         self._look_at_device("end_look", step_count)
+        self.memory.end_look(step_count)
         watchers.end_look(step_count)
 
     def _tick(self, step: int) -> int:
@@ -158,6 +169,7 @@ class Recording:
         if step == 0:
             self._first_step_ns = self._next_sample_ns = now
             self._first_steps()
+            self.memory.note_limit()
         if now >= self._next_sample_ns:
             # A thirtieth of the run so far: a short run gets enough samples, and a long one pays next to nothing.
             self._next_sample_ns = now + min(max((now - self._first_step_ns) // 30, _SHORTEST_GAP_NS), _LONGEST_GAP_NS)
@@ -188,7 +200,7 @@ def start(torch: Any, address: str, at_exit: bool = True) -> bool:
     elif not _connect(torch, address, is_block=not at_exit):
         return False
     active.probe = _probe
-    _mind_the_sampler()
+    _mind_exits_and_forks()
     install_hooks(torch)
     watchers.attach(torch)
     if at_exit:
@@ -197,7 +209,7 @@ def start(torch: Any, address: str, at_exit: bool = True) -> bool:
 
 
 @functools.cache
-def _mind_the_sampler() -> None:
+def _mind_exits_and_forks() -> None:
     # It must not ask for the GIL of an interpreter that is shutting down.
     atexit.register(_probe.end_sampler)
     # From 3.12 Python warns of a fork beside another thread. The next hook starts the sampler again.
@@ -205,11 +217,14 @@ def _mind_the_sampler() -> None:
         os.register_at_fork(before=_probe.pause_sampler)
     # The sampler may have shortened Python's switch interval for a moment, which a child must not keep.
     os.register_at_fork(after_in_child=_probe.pause_sampler)
+    # A data worker that is forked during a close look must not go on following operators.
+    os.register_at_fork(after_in_child=_probe.forget_trace)
 
 
 def install_hooks(torch: Any) -> None:
     hooks.install(torch, stop_tracing=_stop_tracing, sample_memory=_sample_memory, training_gpu=_training_gpu)
     framework_logs.install()
+    guarded(limits.watch_fractions)(torch)
 
 
 def _wake(torch: Any, address: str) -> None:
@@ -233,10 +248,10 @@ def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     return True
 
 
-def _stop_tracing() -> None:
+def _stop_tracing(for_good: bool) -> None:
     from torchpulse._devices.kernel_windows import KernelWindows
 
-    KernelWindows.yielded = True
+    KernelWindows.yielded |= for_good
     if _current is not None and _probe.recording():
         _current.adapter.stop_tracing()
 
@@ -257,11 +272,12 @@ def finish() -> None:
         return
     try:
         with guard.muted():
-            error = getattr(sys, "last_value", None)
-            if error is not None and not hasattr(sys, "ps1"):
+            error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+            if error is not None:
                 guarded(describe.exception)(error)
-            _current.sample_memory()
+            _current.memory.finish(error)
             guarded(_current.adapter.finish, "last losses")()
+            _current.sample_memory()
             watchers.finish()
     finally:
         _probe.disconnect(False)

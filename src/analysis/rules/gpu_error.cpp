@@ -3,6 +3,7 @@
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "knowledge/shortage.h"
 
 namespace torchpulse::rules {
@@ -32,13 +33,30 @@ MetalFault metal_fault(const RuleInput& input, const std::string& message) {
           "Run it again with no other program on the GPU. If the error returns, try a newer PyTorch."};
 }
 
+// Before 2.15 PyTorch raises nothing for a buffer that failed, and goes on with whatever its tensors hold.
+Findings unraised_failure(const RuleInput& input) {
+  const auto buffer = last_note<FailedBufferNote>(input.rank);
+  if (!buffer) return {};
+  constexpr int64_t kTimeout = 2, kOutOfMemory = 8;  // of MTLCommandBufferError
+  const MetalFault fault = buffer->code == kOutOfMemory
+                               ? MetalFault{"Metal had too little memory for the GPU's work", use_less_memory(input)}
+                               : metal_fault(input, buffer->code == kTimeout ? "GPU Timeout" : "");
+  return {
+      {.severity = Severity::critical,
+       .evidence = fmt::format("{}: a command buffer failed at step {} or shortly before (code {}). PyTorch raised no "
+                               "error, so results from then on may be wrong.",
+                               fault.cause, format_count(buffer->step), buffer->code.value_or(0)),
+       .advice = fault.remedy,
+       .weight = 1}};
+}
+
 }  // namespace
 
 Findings gpu_error(const RuleInput& input) {
   const auto error = last_note<ExceptionNote>(input.rank);
   const std::string message = error ? error->message.value_or("") : "";
-  if (!contains_any(message, {"MPS command buffer execution failed"}) || shortage_in(message) != Shortage::none)
-    return {};
+  if (shortage_in(message) != Shortage::none) return {};
+  if (!contains_any(message, {"MPS command buffer execution failed"})) return unraised_failure(input);
   const MetalFault fault = metal_fault(input, message);
   return {{.severity = Severity::critical,
            .location = location_of(error),

@@ -74,6 +74,16 @@ std::optional<Growth> steady_growth(const RuleInput& input, MemoryCounter counte
   return late && late->last_bytes - earlier_peak >= late->total_bytes() / 2 ? late : std::nullopt;
 }
 
+std::optional<Growth> growth_of_workers(const RuleInput& input) {
+  std::vector<double> numbers, bytes;
+  for (const SensorSample& sample : input.steady_sensors()) {
+    if (!(sample.workers_bytes > 0)) continue;
+    numbers.push_back(static_cast<double>(numbers.size()));
+    bytes.push_back(static_cast<double>(*sample.workers_bytes));
+  }
+  return growth_throughout(numbers, bytes);
+}
+
 std::optional<Growth> growth_behind_shortage(const RuleInput& input, MemoryCounter counter) {
   const auto growth = steady_growth(input, counter);
   return growth && growth->total_bytes() >= 0.1 * growth->last_bytes ? growth : std::nullopt;

@@ -20,6 +20,9 @@ using MemoryCounter = std::optional<int64_t> MemorySample::*;
 // Over the steady steps, or else over their later half.
 std::optional<Growth> steady_growth(const RuleInput& input, MemoryCounter counter);
 
+// Of the DataLoader's workers, over the steady steps. Its steps are the sensors' samples.
+std::optional<Growth> growth_of_workers(const RuleInput& input);
+
 // Steady growth, if it is large enough to be why memory is short. No saving in a step would then help for long.
 std::optional<Growth> growth_behind_shortage(const RuleInput& input, MemoryCounter counter);
 constexpr const char* kStopTheGrowth =

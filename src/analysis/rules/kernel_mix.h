@@ -16,12 +16,7 @@ std::optional<KernelsOfStep> kernels_of_step(const Rank& rank);
 // The GPU's time a step in kernels that do next to nothing. 0 unless most kernels are such.
 double time_in_tiny_kernels(const Rank& rank);
 
-// Shares of the kernels' time, told by their names.
-struct KernelMix {
-  double products = 0;  // matrix products, convolutions and fused attention
-  double softmax = 0;   // without a loss's log-softmax
-};
-// Only the first kernels of a look are stored. Absent unless those span a whole step.
-std::optional<KernelMix> kernel_mix(const Rank& rank);
+// The share of the GPU's time in matrix products, convolutions and fused attention.
+std::optional<double> share_in_products(const Rank& rank);
 
 }  // namespace torchpulse::rules

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "analysis/rules/growth.h"
 #include "analysis/rules/rules.h"
@@ -49,11 +50,14 @@ std::optional<double> bytes_left(const RuleInput& input, Pool pool, const Growth
     const int64_t used = steady.empty() ? 0 : steady.back().host_memory_used_bytes.value_or(0);
     return static_cast<double>(*input.info.host_memory_bytes) - std::max(static_cast<double>(used), growth.last_bytes);
   }
-  if (!input.rank.device.memory_limit_bytes) return std::nullopt;
+  const auto limit = std::min(input.memory.limit_bytes, input.rank.device.memory_limit_bytes);
+  if (!limit) return std::nullopt;
   // A step needs room for its activations above what stays between steps.
   const double peak = std::max(static_cast<double>(input.summary.peak_allocated_bytes.value_or(0)), growth.last_bytes);
-  const int64_t others = last && input.on_cuda() ? last->gpu_others_memory_bytes.value_or(0) : 0;
-  return static_cast<double>(*input.rank.device.memory_limit_bytes - others) - peak;
+  const int64_t others = last && input.on_cuda() && limit == input.rank.device.memory_limit_bytes
+                             ? last->gpu_others_memory_bytes.value_or(0)
+                             : 0;
+  return static_cast<double>(*limit - others) - peak;
 }
 
 std::string growth_advice(const RuleInput& input, Pool pool, const std::optional<HolderNote>& holder, bool cache) {
@@ -70,6 +74,9 @@ std::string growth_advice(const RuleInput& input, Pool pool, const std::optional
           "step's graph go. Reduce large outputs to their metric in each step.",
           name);
     }
+    if (holder->of_metric.is_true())
+      return fmt::format("`{}` is a metric's state, which grows with each update(). Call its reset() after each epoch.",
+                         name);
     return fmt::format("Keep less in `{}`: reduce each step's output to its metric, write it to disk, or clear it.",
                        name);
   }
@@ -77,6 +84,10 @@ std::string growth_advice(const RuleInput& input, Pool pool, const std::optional
     return input.on_mps()
                ? "Pad batches to a few fixed sizes, or call torch.mps.empty_cache() every few hundred steps."
                : "Pad batches to a few fixed sizes, or set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+  }
+  if (pool == Pool::process && last_note<NewShapesNote>(input.rank)) {
+    return fmt::format("{} for each shape that it has seen. Pad the tensors of this line to a few fixed sizes.",
+                       input.on_mps() ? "MPS keeps a compiled graph" : "A library probably keeps something");
   }
   if (pool == Pool::process && input.on_mps()) {
     return "MPS keeps a compiled graph for each shape that it has seen: pad batches to a few fixed sizes. If they are "
@@ -124,6 +135,19 @@ bool grows_by_mapped_files(const RuleInput& input, const Growth& growth) {
   return added > growth.bytes_per_step * static_cast<double>(last.step - before.step) / 2;
 }
 
+// A script that keeps the model of each fold grows by that much with each, with its gradients and its optimizer's
+// state.
+bool grows_by_models(const RuleInput& input, const Growth& growth) {
+  constexpr double kBytesOfAParameter = 16, kSlack = 1.25;
+  if (input.rank.segments.size() < 2) return false;
+  std::map<NoteCount, double> parameters;
+  for (const ModelNote& model : notes_of<ModelNote>(input.rank))
+    parameters[model.module()] = static_cast<double>(model.parameters.value_or(0));
+  double total = 0;
+  for (const auto& [module, count] : parameters) total += count;
+  return parameters.size() >= input.rank.segments.size() && growth.total_bytes() <= kSlack * kBytesOfAParameter * total;
+}
+
 std::optional<Finding> growth_finding(const RuleInput& input, Pool pool, const Growth& growth) {
   const auto holder = pool == Pool::cache ? std::nullopt : growing_holder(input, pool, growth);
   const bool explained = holder || pool == Pool::tensors;
@@ -135,6 +159,10 @@ std::optional<Finding> growth_finding(const RuleInput& input, Pool pool, const G
                                  format_bytes(growth.bytes_per_step), format_bytes(growth.first_bytes),
                                  format_bytes(growth.last_bytes), counted(static_cast<double>(growth.steps), "step"));
   if (holder) finding.evidence += holder_sentence(*holder, pool, growth);
+  if (const auto shapes = last_note<NewShapesNote>(input.rank); shapes && !holder && pool != Pool::tensors) {
+    finding.location = shapes->location;
+    finding.evidence += " No variable of the script grows with it, but this line makes a new shape in every step.";
+  }
   finding.advice = growth_advice(input, pool, holder, fills_once(input, holder));
   // CUDA's allocator gives its cache back before it fails.
   if (fills_once(input, holder) || (pool == Pool::cache && input.on_cuda())) return finding;
@@ -159,7 +187,7 @@ Findings memory_growth(const RuleInput& input) {
   const auto consider = [&](Pool pool, MemoryCounter counter) {
     const auto growth = steady_growth(input, counter);
     // Each pool holds the one before it (on a Mac the process's holds them all): one leak is one finding.
-    if (!growth || growth->bytes_per_step < 2 * reported) return;
+    if (!growth || growth->bytes_per_step < 2 * reported || grows_by_models(input, *growth)) return;
     if (const auto finding = growth_finding(input, pool, *growth)) {
       findings.push_back(*finding);
       reported = growth->bytes_per_step;

@@ -20,17 +20,22 @@ constexpr int64_t kHeavySwapping = 512 * kMiB;
 std::optional<Finding> device_pressure(const RuleInput& input) {
   // Metal counts all that the driver holds, cache included; CUDA's allocator gives its cache back when it must.
   const auto used = input.on_mps() ? input.summary.peak_reserved_bytes : input.summary.peak_allocated_bytes;
-  const auto limit = input.rank.device.memory_limit_bytes;
+  auto limit = input.rank.device.memory_limit_bytes;
+  const auto noted = last_note<MemoryLimitNote>(input.rank);
+  const bool is_capped = noted && noted->cause != "free" && noted->bytes < limit;
+  if (is_capped) limit = noted->bytes;
   if (!input.on_gpu() || !used || !(limit > 0)) return std::nullopt;
   int64_t others = 0;
-  if (const auto samples = input.steady_sensors(); input.on_cuda() && !samples.empty())
+  if (const auto samples = input.steady_sensors(); input.on_cuda() && !is_capped && !samples.empty())
     others = samples.back().gpu_others_memory_bytes.value_or(0);
   const double share = static_cast<double>(*used + others) / static_cast<double>(*limit);
   if (share < (input.on_mps() ? kNearlyFullOnMps : kNearlyFullOnCuda)) return std::nullopt;
 
   Finding finding{.severity = Severity::warning, .advice = use_less_memory(input), .weight = 0.5};
   const std::string of_limit = fmt::format("{} at its peak, of {}", format_bytes(*used), format_bytes(*limit));
-  if (input.on_mps()) {
+  if (input.on_mps() && is_capped) {
+    finding.evidence = fmt::format("The GPU held {} {}.", of_limit, input.memory.limit_words);
+  } else if (input.on_mps()) {
     finding.evidence = fmt::format(
         "The GPU held {} that Metal recommends. Beyond that a Mac swaps and slows down long "
         "before PyTorch raises an error.",

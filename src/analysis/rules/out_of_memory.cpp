@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "analysis/rules/growth.h"
+#include "analysis/rules/memory_causes.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/wording.h"
 #include "base/text.h"
@@ -45,25 +46,91 @@ std::string failure_sentence(const RuleInput& input, Shortage shortage, const st
                      asked.empty() ? "" : ", when asked for " + asked);
 }
 
+// The account is of the device on which the script trains.
+bool has_account(const RuleInput& input, bool device) {
+  return input.memory.note && input.memory.note->failed_in && device == input.on_gpu();
+}
+
 std::string peak_sentence(const RuleInput& input, bool device) {
+  const MemoryAccount& memory = input.memory;
   const auto peak = device ? input.summary.peak_allocated_bytes : input.summary.peak_process_bytes;
-  const auto limit = device ? input.rank.device.memory_limit_bytes : input.info.host_memory_bytes;
+  const bool is_its_limit = device == input.on_gpu() && memory.limit_bytes;
+  const auto limit = is_its_limit ? memory.limit_bytes : device ? std::nullopt : input.info.host_memory_bytes;
   if (!peak || !limit) return "";
-  return fmt::format(" {} last seen to peak at {}{} {}.", device ? "Tensors were" : "The process was",
-                     format_bytes(*peak), device && input.on_mps() ? "; Metal recommends at most" : ", of",
-                     format_bytes(*limit));
+  std::string sentence = fmt::format(" {} last seen to peak at {}, of the {} {}.",
+                                     device ? "Tensors were" : "The process was", format_bytes(*peak),
+                                     format_bytes(*limit), is_its_limit ? memory.limit_words : "that the machine has");
+  if (const std::string parts = parts_sentence(memory); has_account(input, device) && !parts.empty())
+    sentence += fmt::format(" It held {}.", parts);
+  return sentence;
+}
+
+// Whatever the batch, a step needs the weights, their gradients and Adam's two averages of each.
+std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& note, double limit) {
+  constexpr double kNoRoomLeft = 0.85;
+  const auto weights = static_cast<double>(note.weights_bytes.value_or(0));
+  const auto trainable = static_cast<double>(note.trainable_bytes.value_or(0));
+  if (weights > kNoRoomLeft * limit)
+    return "The weights alone fill the memory, so a smaller batch will not help. Load the model in 16 bits, or "
+           "quantized.";
+  const auto optimizer = last_note<OptimizerNote>(input.rank);
+  const double averages = optimizer && optimizer->class_name == "SGD" ? 1 : 2;
+  const bool has_state = note.failed_in == "update" || input.rank.step_count() > 0;
+  const double needed = weights + (1 + averages) * trainable;
+  if (input.rank.source == StepSource::forward && note.failed_in == "forward" && !note.batch_size) return "";
+  if (note.failed_in != "update" && (needed < kNoRoomLeft * limit || (has_state && !(note.optimizer_bytes > 0))))
+    return "";
+  return fmt::format(
+      "The weights, their gradients and the optimizer's state {} about {} whatever the batch. {}Train fewer weights "
+      "(LoRA, "
+      "frozen layers), or use an optimizer with less state, such as Adafactor.",
+      optimizer ? "need" : "will need, with Adam,", format_bytes(needed),
+      note.failed_in == "update" && optimizer && optimizer->fused.is_false()
+          ? "Pass fused=True or foreach=False to the optimizer, which then makes no copies of them. If that is not "
+            "enough: "
+          : "");
+}
+
+std::string advice_by_account(const RuleInput& input) {
+  const MemoryAccount& memory = input.memory;
+  const auto limit = static_cast<double>(memory.limit_bytes.value_or(0));
+  if (std::string advice = limit > 0 ? advice_on_state(input, *memory.note, limit) : ""; !advice.empty()) return advice;
+  constexpr std::string_view kFit = " `torchpulse tune --fit` looks for settings that make it fit as it is.";
+  if (memory.batch == 1 && input.rank.source != StepSource::forward) {
+    const auto option = input.option(TrainingOption::gradient_checkpointing);
+    return fmt::format("The batch is 1 already. Recompute activations with {}, or use shorter inputs.{}",
+                       option ? option->argument() : "torch.utils.checkpoint", kFit);
+  }
+  std::optional<int64_t> batch =
+      memory.advised_batch > 0 && memory.advised_batch < memory.batch ? memory.advised_batch : std::nullopt;
+  if (batch > 16) batch = *batch / 8 * 8;
+  return use_less_memory(input, batch ? fmt::format(" from {} to about {}", format_count(memory.batch.value_or(0)),
+                                                    format_count(*batch))
+                                      : "") +
+         std::string(kFit);
 }
 
 // Adds the likeliest cause, with its remedy.
 void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
+  if (device == input.on_gpu() && kept_graphs_filled_memory(input)) {
+    finding.evidence += " The model was recording gradients that no backward pass used (see graph-kept).";
+    finding.advice = no_grad_advice(input);
+    return;
+  }
+  if (device && fragments_filled_memory(input)) {
+    finding.evidence += " There was room, but only in pieces (see fragmentation).";
+    finding.advice = fragmentation_advice(input);
+    return;
+  }
   const MemoryCounter counter = device ? &MemorySample::allocated_bytes : &MemorySample::process_bytes;
   if (const auto growth = growth_behind_shortage(input, counter)) {
     finding.evidence += fmt::format(" Memory had been growing by {} a step.", format_bytes(growth->bytes_per_step));
     finding.advice = kStopTheGrowth;
     return;
   }
-  finding.advice = !device && input.on_cuda() ? "Keep less data on the host, and use fewer DataLoader workers."
-                                              : use_less_memory(input);
+  finding.advice = !device && input.on_cuda()   ? "Keep less data on the host, and use fewer DataLoader workers."
+                   : has_account(input, device) ? advice_by_account(input)
+                                                : use_less_memory(input);
   if (device && input.on_mps())
     finding.advice += " Do not lift the limit with PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0: the Mac would swap or freeze.";
   if (!device || !input.on_cuda()) return;

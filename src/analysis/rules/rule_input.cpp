@@ -46,7 +46,8 @@ RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
       summary(summary),
       backend(backend_of(rank.device.type, rank.torch_version, rank.device.capability)),
       framework(outermost_framework(rank)),
-      ops_window(ops_steps(rank)) {
+      ops_window(ops_steps(rank)),
+      memory(memory_account(info, rank, summary)) {
   for (const ModelNote& note : notes_of<ModelNote>(rank)) {
     if (!model || note.parameters >= model->parameters) model = note;
   }
@@ -55,7 +56,7 @@ RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
   }
   step = mean_step(*this);
   if (on_gpu() && summary.gpu_busy && summary.mean_ms)
-    step.gpu = std::clamp(*summary.gpu_busy * *summary.mean_ms * kMillisecond, 0.0, step.time);
+    step.gpu = std::clamp((*summary.gpu_busy - summary.gpu_copying) * *summary.mean_ms * kMillisecond, 0.0, step.time);
 }
 
 std::span<const SensorSample> RuleInput::steady_sensors() const {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "analysis/memory_account.h"
 #include "analysis/ops.h"
 #include "analysis/summary.h"
 #include "knowledge/features.h"
@@ -22,7 +23,7 @@ struct MeanStep {
   ByPhase<double> phase{};
   double sync_idle = 0, transfer_idle = 0;
   double waits = 0;
-  std::optional<double> gpu;  // the time that the GPU works
+  std::optional<double> gpu;  // the time that the GPU works, without copies from or to the host
 };
 
 struct RuleInput {
@@ -37,6 +38,7 @@ struct RuleInput {
   std::optional<ModelNote> model;    // the largest
   std::optional<LoaderNote> loader;  // the latest that feeds training
   StepRange ops_window;
+  MemoryAccount memory;
   MeanStep step;
 
   // A device of an unknown kind is none of these.

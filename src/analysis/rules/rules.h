@@ -29,6 +29,9 @@ Findings thread_contention(const RuleInput& input);
 Findings slowing_down(const RuleInput& input);
 
 Findings memory_growth(const RuleInput& input);
+Findings worker_memory(const RuleInput& input);
+Findings graph_kept(const RuleInput& input);
+Findings fragmentation(const RuleInput& input);
 Findings shape_churn(const RuleInput& input);
 Findings memory_pressure(const RuleInput& input);
 Findings out_of_memory(const RuleInput& input);

@@ -31,9 +31,11 @@ std::string batch_size_option(const RuleInput& input) {
   return input.loader ? "the DataLoader's batch_size" : "the batch size";
 }
 
-std::string use_less_memory(const RuleInput& input) {
-  const auto lower = fmt::format("Lower {}", batch_size_option(input));
-  if (input.rank.source == StepSource::forward) return lower + ", and run the model under torch.inference_mode().";
+std::string use_less_memory(const RuleInput& input, const std::string& how_far) {
+  const auto lower = fmt::format("Lower {}{}", batch_size_option(input), how_far);
+  const bool records_gradients = input.memory.note && input.memory.note->batch_size && input.rank.step_count() < 2;
+  if (input.rank.source == StepSource::forward && !records_gradients)
+    return lower + ", and run the model under torch.inference_mode().";
   const auto accumulation = input.option(TrainingOption::accumulation);
   if (!accumulation) {
     return lower +

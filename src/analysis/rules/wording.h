@@ -22,7 +22,7 @@ std::string place_of(const Location& location);
 
 std::string batch_size_option(const RuleInput& input);
 
-// Whole sentences on how to need less memory.
-std::string use_less_memory(const RuleInput& input);
+// Whole sentences on how to need less memory. `how_far` follows "Lower the batch size".
+std::string use_less_memory(const RuleInput& input, const std::string& how_far = "");
 
 }  // namespace torchpulse::rules

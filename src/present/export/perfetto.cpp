@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "analysis/segments.h"
 #include "present/export/export.h"
@@ -80,31 +81,77 @@ void trace_marks(TraceWriter& trace, Track parent, const Rank& rank) {
   for (const Note& note : rank.notes) trace.instant(track, note.time_ns, note.kind);
 }
 
-// Kernels of different streams overlap without nesting, so each takes the first lane that is free.
-void trace_kernels(TraceWriter& trace, Track parent, const Rank& rank) {
-  if (rank.windows.empty()) return;
+// Slices that overlap without nesting, as the kernels of several streams do, each take the first lane that is free.
+class Lanes {
+ public:
+  Lanes(TraceWriter& trace, Track parent, const char* name) : trace_(trace), parent_(parent), name_(name) {}
+
+  void add(int64_t start_ns, int64_t duration_ns, std::string_view label, std::span<const uint64_t> flows) {
+    auto lane = std::find_if(lanes_.begin(), lanes_.end(), [&](const Lane& one) { return one.free_ns <= start_ns; });
+    if (lane == lanes_.end())
+      lane = lanes_.insert(lane, {trace_.track(parent_, fmt::format("{} {}", name_, lanes_.size() + 1)), 0});
+    lane->free_ns = start_ns + duration_ns;
+    trace_.linked_slice(lane->track, start_ns, duration_ns, label, flows);
+  }
+
+ private:
   struct Lane {
     Track track;
     int64_t free_ns;
   };
-  const Track windows = trace.track(parent, "Kernel windows");
-  std::vector<Lane> lanes;
+
+  TraceWriter& trace_;
+  Track parent_;
+  const char* name_;
+  std::vector<Lane> lanes_;
+};
+
+template <typename Span>
+std::vector<size_t> order_of_starts(const std::vector<Span>& spans) {
+  std::vector<size_t> order(spans.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return spans[a].start_ns < spans[b].start_ns; });
+  return order;
+}
+
+void trace_looks(TraceWriter& trace, Track parent, const Rank& rank) {
+  std::optional<Track> windows;
+  Lanes phases(trace, parent, "Host phases"), operators(trace, parent, "Host operators"),
+      kernels(trace, parent, "Kernels");
   for (const KernelWindow& window : rank.windows) {
-    trace.slice(windows, window.start_ns, window.end_ns - window.start_ns, "kernel window",
+    if (window.busy_ns <= 0) continue;
+    if (!windows) windows = trace.track(parent, "Kernel windows");
+    trace.slice(*windows, window.start_ns, window.end_ns - window.start_ns, "kernel window",
                 {{"kernels", static_cast<double>(window.kernel_count)},
                  {"busy_ms", static_cast<double>(window.busy_ns) / 1e6}});
-    std::vector<Kernel> kernels = window.kernels;
-    std::sort(kernels.begin(), kernels.end(), [](const Kernel& a, const Kernel& b) { return a.start_ns < b.start_ns; });
-    for (const Kernel& kernel : kernels) {
-      auto lane =
-          std::find_if(lanes.begin(), lanes.end(), [&](const Lane& one) { return one.free_ns <= kernel.start_ns; });
-      if (lane == lanes.end()) {
-        lane = lanes.insert(lane, {trace.track(parent, fmt::format("Kernels {}", lanes.size() + 1)), 0});
-      }
-      lane->free_ns = kernel.start_ns + kernel.duration_ns;
-      trace.slice(lane->track, kernel.start_ns, kernel.duration_ns,
-                  kernel.name < window.names.size() ? window.names[kernel.name] : "kernel");
+    std::vector<std::vector<uint64_t>> from_span(window.spans.size()), to_kernel(window.kernels.size());
+    for (size_t i = 0; i < window.kernels.size(); ++i) {
+      if (const uint32_t span = window.kernels[i].span - 1; span < from_span.size())
+        from_span[span].push_back(to_kernel[i].emplace_back(trace.new_flow()));
     }
+    for (const size_t i : order_of_starts(window.spans)) {
+      const HostSpan& span = window.spans[i];
+      std::string name(span.depth == 1 ? kPhaseNames[static_cast<size_t>(span.phase)] : window.label(span.label));
+      if (const Location* line = window.line(span.line)) name += fmt::format(" ({}:{})", line->file, line->line);
+      if (span.depth > 0)
+        (span.depth == 1 ? phases : operators).add(span.start_ns, span.duration_ns, name, from_span[i]);
+    }
+    for (const size_t i : order_of_starts(window.kernels)) {
+      const Kernel& kernel = window.kernels[i];
+      kernels.add(kernel.start_ns, kernel.duration_ns,
+                  kernel.name < window.names.size() ? window.names[kernel.name] : "kernel", to_kernel[i]);
+    }
+  }
+}
+
+void trace_gpu_steps(TraceWriter& trace, Track parent, const Rank& rank) {
+  for (const auto& [field, name] :
+       {std::pair(&GpuStep::busy_ns, "GPU time of a step"), std::pair(&GpuStep::starved_ns, "GPU without work"),
+        std::pair(&GpuStep::forward_ns, "GPU time, forward"), std::pair(&GpuStep::backward_ns, "GPU time, backward"),
+        std::pair(&GpuStep::optimizer_ns, "GPU time, optimizer")}) {
+    CounterTrack counter(trace, parent, name, "ms");
+    for (const GpuStep& step : rank.gpu_steps) counter.add(step.time_ns, static_cast<double>(step.*field) / 1e6);
   }
 }
 
@@ -161,7 +208,8 @@ void export_perfetto(const Run& run, const fs::path& file) {
   trace.slice(trace.track(trace.group("Run"), "Command"), 0, run.info.duration_ns, run.info.name);
   for (const Rank& rank : run.ranks) {
     const Track group = trace.group(fmt::format("{}, rank {}", run.info.name, rank.rank));
-    for (const auto add : {trace_segments, trace_steps, trace_marks, trace_kernels, trace_step_counters, trace_samples})
+    for (const auto add :
+         {trace_segments, trace_steps, trace_marks, trace_looks, trace_gpu_steps, trace_step_counters, trace_samples})
       add(trace, group, rank);
   }
   trace.commit();

@@ -15,7 +15,14 @@ enum TraceField : uint32_t { kPacket = 1 };
 enum PacketField : uint32_t { kTimestamp = 8, kSequence = 10, kTrackEvent = 11, kTrackDescriptor = 60 };
 enum TrackField : uint32_t { kUuid = 1, kTrackName = 2, kParent = 5, kCounter = 8, kChildOrder = 11, kRank = 12 };
 enum CounterField : uint32_t { kUnitName = 6 };
-enum TrackEventField : uint32_t { kDetail = 4, kType = 9, kOnTrack = 11, kEventName = 23, kCounterValue = 44 };
+enum TrackEventField : uint32_t {
+  kDetail = 4,
+  kType = 9,
+  kOnTrack = 11,
+  kEventName = 23,
+  kCounterValue = 44,
+  kFlow = 47
+};
 enum DetailField : uint32_t { kDetailValue = 5, kDetailName = 10 };
 enum TrackEventType : int { kSliceBegin = 1, kSliceEnd = 2, kInstant = 3, kCounterEvent = 4 };
 constexpr int kExplicitOrder = 3;
@@ -86,6 +93,15 @@ void TraceWriter::end(Track track, int64_t time_ns) {
 
 void TraceWriter::slice(Track track, int64_t start_ns, int64_t duration_ns, std::string_view name, Details details) {
   begin(track, start_ns, name, details);
+  end(track, start_ns + duration_ns);
+}
+
+void TraceWriter::linked_slice(Track track, int64_t start_ns, int64_t duration_ns, std::string_view name,
+                               std::span<const uint64_t> flows) {
+  event(kSliceBegin, track, start_ns, [&](Message& event) {
+    event.add_string(kEventName, printable(name));
+    for (const uint64_t flow : flows) event.add_fixed64(kFlow, flow);
+  });
   end(track, start_ns + duration_ns);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 
 #include "present/export/buffered_file.h"
 
@@ -23,6 +24,10 @@ class TraceWriter {
   void begin(Track track, int64_t time_ns, std::string_view name, Details details = {});
   void end(Track track, int64_t time_ns);
   void slice(Track track, int64_t start_ns, int64_t duration_ns, std::string_view name, Details details = {});
+  // An arrow leads from a slice to the next one that has the same flow.
+  void linked_slice(Track track, int64_t start_ns, int64_t duration_ns, std::string_view name,
+                    std::span<const uint64_t> flows);
+  uint64_t new_flow() { return ++last_flow_; }
   void instant(Track track, int64_t time_ns, std::string_view name);
   void value(Track counter, int64_t time_ns, double value);
 
@@ -38,6 +43,7 @@ class TraceWriter {
   BufferedFile file_;
   std::string message_;
   Track last_track_ = 0;
+  uint64_t last_flow_ = 0;
 };
 
 }  // namespace torchpulse::exports

@@ -1,12 +1,14 @@
+// What takes the time and the memory: lines, layers, operators and kernels. Each is nothing without its figures.
 #pragma once
 
-#include "analysis/ops.h"
+#include "analysis/report.h"
 #include "present/html/markup.h"
-#include "store/run.h"
 
 namespace torchpulse::html {
 
-// The costliest lines, kernels, layers and operators, where the run has them.
-Html cost_sections(const Rank& rank, const std::optional<OpsProfile>& ops);
+Html gpu_sections(const Rank& rank, const GpuAccount& gpu);
+Html memory_section(const MemoryAccount& memory);
+// The host's lines, and what `run --ops` has timed.
+Html cost_sections(const Rank& rank, const Report& report);
 
 }  // namespace torchpulse::html

@@ -214,10 +214,12 @@ Html status_badge(const RunInfo& info) {
 Html run_body(const Run& whole, const Report& report) {
   const Run& run = report.shown(whole);
   const Rank& rank = run.main();
+  const Html gpu = gpu_sections(rank, report.gpu), host = phases_section(rank, report.summary);
   return run_hero(run, report) + progress_card(whole) + run_tiles(run, report.summary) + scalar_list(rank) +
          findings_section(report) + account_section(report) + segments_section(report) +
-         phases_section(rank, report.summary) + charts_section(run, report) + ranks_section(run, report) +
-         cost_sections(rank, report.ops) + script_section(rank) + setup_section(run);
+         (is_gpu_bound(report.summary) ? gpu + host : host + gpu) + memory_section(report.memory) +
+         charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report) + script_section(rank) +
+         setup_section(run);
 }
 
 }  // namespace torchpulse::html

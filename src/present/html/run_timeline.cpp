@@ -88,9 +88,14 @@ Chart busy_chart(const Rank& rank) {
   const bool shared = std::any_of(rank.sensors.begin(), rank.sensors.end(),
                                   [](const SensorSample& sample) { return sample.gpu_others_busy > 0; });
   const auto others = [&](const SensorSample& sample) { return shared ? sample.gpu_others_busy : std::nullopt; };
+  Series buffers("by command buffers", "forward");
+  for (const GpuStep& step : rank.gpu_steps) {
+    const auto busy_ns = static_cast<double>(step.busy_ns);
+    buffers.add(axis_seconds(step.time_ns), busy_ns / std::max(busy_ns + static_cast<double>(step.starved_ns), 1.0));
+  }
   return {"GPU busy",
           "share",
-          {sampled(rank.sensors, own_gpu_busy, "by sensors", "backward"),
+          {buffers, sampled(rank.sensors, own_gpu_busy, "by sensors", "backward"),
            sampled(rank.sensors, &SensorSample::tensor_active, "tensor cores", "transfer"),
            sampled(rank.sensors, others, "other processes", "sync")}};
 }

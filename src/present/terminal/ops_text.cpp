@@ -12,12 +12,6 @@ namespace {
 
 constexpr size_t kOpRows = 10;
 
-std::string format_flops(double flops) {
-  if (flops >= 1e12) return fmt::format("{:.3g} TFLOP", flops / 1e12);
-  if (flops >= 1e9) return fmt::format("{:.3g} GFLOP", flops / 1e9);
-  return fmt::format("{:.3g} MFLOP", flops / 1e6);
-}
-
 std::string ops_paragraph(std::string_view text, const Terminal& terminal) {
   std::string lines;
   for (const std::string& line : wrap(printable(text), terminal.columns - 2)) lines += "  " + line + "\n";

@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "present/scalars.h"
+#include "present/terminal/device_text.h"
 #include "present/terminal/ops_text.h"
 #include "present/terminal/segments_text.h"
 #include "store/notes.h"
@@ -22,29 +23,28 @@
 namespace torchpulse {
 namespace {
 
-class ReportPage {
+class ReportPage : TextPage {
  public:
   ReportPage(const Run& run, const Report& report, const Terminal& terminal)
-      : run_(report.shown(run)),
+      : TextPage(terminal),
+        run_(report.shown(run)),
         report_(report),
         summary_(report.summary),
-        outlook_(outlook_of(run.main(), run.info.status)),
-        terminal_(terminal),
-        width_(std::clamp(terminal.columns - 1, 40, 100)) {}
+        outlook_(outlook_of(run.main(), run.info.status)) {}
 
   std::string render() {
     title();
     if (summary_.step_count > 0) {
       segments();
       figures();
-      phases();
-      lines();
+      time();
       ranks();
     } else if (summary_.peak_process_bytes) {
-      text_ += '\n';
+      text += '\n';
       memory();
     }
-    if (report_.ops) text_ += '\n' + ops_text(*report_.ops, terminal_);
+    add_memory_parts(*this, report_.memory);
+    if (report_.ops) text += '\n' + ops_text(*report_.ops, terminal);
     account();
     findings();
     if (!report_.silenced.empty()) paragraph("  Note: ", silenced_sentence(report_));
@@ -54,44 +54,15 @@ class ReportPage {
       if (status.fell_short()) paragraph("  Note: ", status.sentence());
     }
     for (const std::string& sentence : run_.info.missing) paragraph("  Note: ", sentence);
-    return std::move(text_);
+    return std::move(text);
   }
 
  private:
-  static constexpr int kBarColumns = 24;
-
-  void heading(std::string_view words) { text_ += "\n" + terminal_.paint(Ink::bold, words) + "\n"; }
-
-  // The label is ours, and the words may be the user's.
-  void paragraph(const std::string& label, const std::string& words) { paragraph(label, words, display_width(label)); }
-
-  void paragraph(const std::string& label, const std::string& words, int indent) {
-    bool first = true;
-    for (const std::string& part : split(words, '\n')) {
-      for (const std::string& line : wrap(printable(part), width_ - indent)) {
-        text_ += (std::exchange(first, false) ? label : std::string(indent, ' ')) + line + '\n';
-      }
-    }
-  }
-
-  // Items are kept whole, and a line breaks between them.
-  void row(std::string_view label, const std::vector<std::string>& items) {
-    std::string line = fmt::format("  {:<8}", label);
-    const int indent = display_width(line);
-    for (const std::string& item : items) {
-      if (item.empty()) continue;
-      if (display_width(line) > indent && display_width(line + item) + 3 > width_)
-        text_ += std::exchange(line, std::string(indent, ' ')) + '\n';
-      line += (display_width(line) > indent ? " · " : "") + item;
-    }
-    text_ += line + '\n';
-  }
-
   void title() {
     const RunInfo& info = run_.info;
-    text_ += terminal_.paint(Ink::bold, "torchpulse · " + clip(printable(info.name), 60)) +
-             fmt::format(" · {} {} {}\n", status_words(info), info.status == Status::running ? "for" : "after",
-                         format_duration(info.duration_ns));
+    text += terminal.paint(Ink::bold, "torchpulse · " + clip(printable(info.name), 60)) +
+            fmt::format(" · {} {} {}\n", status_words(info), info.status == Status::running ? "for" : "after",
+                        format_duration(info.duration_ns));
   }
 
   std::string precision() const {
@@ -106,9 +77,9 @@ class ReportPage {
   void segments() {
     if (report_.segments.size() < 2) return;
     heading(fmt::format("{} segments", format_count(std::ssize(report_.segments))));
-    text_ += segments_text(report_, terminal_, width_);
-    text_ += '\n' + terminal_.paint(Ink::bold, fmt::format("Segment {}", main_segment().segment.number)) +
-             terminal_.paint(Ink::dim, " (another: --segment N)");
+    text += segments_text(report_, terminal, width);
+    text += '\n' + terminal.paint(Ink::bold, fmt::format("Segment {}", main_segment().segment.number)) +
+            terminal.paint(Ink::dim, " (another: --segment N)");
   }
 
   const SegmentReport& main_segment() const { return report_.segments[report_.main_segment]; }
@@ -120,7 +91,7 @@ class ReportPage {
     const auto ms = [](std::optional<double> value) {
       return format_duration(value ? std::optional(*value * 1e6) : std::nullopt);
     };
-    text_ += '\n';
+    text += '\n';
     row("Device",
         {printable(device_name(run_).empty() ? rank.device.type : rank.device.type + " (" + device_name(run_) + ")"),
          "PyTorch " + printable(rank.torch_version), precision()});
@@ -132,10 +103,14 @@ class ReportPage {
       row("Reached",
           {"step " + format_count(outlook_->steps) + " " + total_words(*outlook_), time_left_words(*outlook_)});
     row("A step", {"median " + ms(summary_.median_ms), "mean " + ms(summary_.mean_ms), "p95 " + ms(summary_.p95_ms),
-                   clip(printable(step_words(main_segment().segment)), width_ - 10)});
+                   clip(printable(step_words(main_segment().segment)), width - 10)});
     if (rank.device.type != "cpu") {
       row("GPU", {"busy " + format_share(summary_.gpu_busy) +
                       (summary_.gpu_source.empty() ? "" : ", from " + summary_.gpu_source),
+                  report_.gpu.flops_per_s ? format_flops(*report_.gpu.flops_per_s) + "/s" : "",
+                  report_.gpu.peak_share
+                      ? fmt::format("{} of its {} peak", format_share(report_.gpu.peak_share), report_.gpu.peak_type)
+                      : "",
                   summary_.power_w ? fmt::format("{:.1f} W", *summary_.power_w) : "power n/a",
                   summary_.energy_per_step_j ? format_number(summary_.energy_per_step_j) + " J a step" : ""});
     }
@@ -174,70 +149,62 @@ class ReportPage {
     row("Memory", items.empty() ? std::vector<std::string>{"n/a"} : items);
   }
 
-  void share_row(const std::string& name, double share) {
-    text_ += fmt::format("  {} {} {:>4} {:>9}\n", fit(name, 13), terminal_.paint(Ink::cyan, bar(share, kBarColumns)),
-                         format_share(share), format_duration(share * summary_.mean_ms.value_or(0) * 1e6));
+  void time_row(const std::string& name, double share) {
+    share_row(name, share, format_duration(share * summary_.mean_ms.value_or(0) * 1e6));
   }
 
   void phases() {
     if (!summary_.mean_ms) return;
     heading(run_.main().device.type == "cpu" ? "Where a step's time goes" : "Where a step's time goes, on the host");
     for (size_t phase = 0; phase < kPhaseCount; ++phase) {
-      if (summary_.phases[phase] >= 0.001) share_row(std::string(kPhaseNames[phase]), summary_.phases[phase]);
+      if (summary_.phases[phase] >= 0.001) time_row(std::string(kPhaseNames[phase]), summary_.phases[phase]);
     }
     const auto named = named_phase_shares(run_.main(), summary_);
     if (!named.empty()) heading("Your own phases");
-    for (const auto& [name, share] : named) share_row(printable(name), share);
+    for (const auto& [name, share] : named) time_row(printable(name), share);
   }
 
-  static std::string place(const Location& location) {
-    const size_t cut = location.file.starts_with('/') ? location.file.rfind('/') + 1 : 0;
-    return printable(fmt::format("{}:{}", location.file.substr(cut), location.line));
-  }
-
-  static std::string source(const Location& location) {
-    const std::string_view line = location.source();
-    return printable(line.substr(std::min(line.find_first_not_of(" \t"), line.size())));
-  }
-
-  void lines() {
+  // While the GPU is the limit, the host's calls last as long as its queue makes them.
+  void lines(bool of_host_alone) {
     constexpr size_t kShown = 5;
     constexpr int64_t kSamplesToTrust = 3;
-    std::vector<CostlyLine> shown;
-    int place_columns = 0;
-    for (const CostlyLine& line : costly_lines(run_.main())) {
-      if (shown.size() == kShown || line.share < 0.02) break;
-      if (line.site->call == "sampled" && line.site->calls < kSamplesToTrust) continue;
-      shown.push_back(line);
-      place_columns = std::clamp(display_width(place(line.site->location)), place_columns, 36);
-    }
-    if (!shown.empty()) heading("Costliest lines");
-    for (const CostlyLine& line : shown) {
+    std::vector<ListedLine> shown;
+    for (const CostlyLine& line : costly_lines(run_.main(), summary_)) {
+      if (shown.size() == kShown || line.cost_share < 0.02) break;
       const Site& site = *line.site;
-      const std::string start =
-          fmt::format("  {:>4}  {}  {:<10}  ", (site.call == "sampled" ? "~" : "") + format_share(line.share),
-                      fit(place(site.location), place_columns), kPhaseNames[static_cast<size_t>(site.phase)]);
-      text_ += start + terminal_.paint(Ink::dim, clip(source(site.location), width_ - display_width(start))) + '\n';
+      if (site.call == "sampled" && site.calls < kSamplesToTrust) continue;
+      if (of_host_alone && site.phase != Phase::data && site.phase != Phase::checkpoint) continue;
+      shown.push_back({(site.call == "sampled" ? "~" : "") + format_share(line.cost_share), site.location,
+                       std::string(kPhaseNames[static_cast<size_t>(site.phase)])});
     }
+    line_list(report_.gpu.empty() ? "Costliest lines" : "Costliest lines on the host", shown);
+  }
+
+  void time() {
+    const bool gpu_leads = is_gpu_bound(summary_) && !report_.gpu.empty();
+    if (gpu_leads) add_gpu_time(*this, report_.gpu);
+    phases();
+    lines(gpu_leads);
+    add_idle_lines(*this, report_.gpu);
   }
 
   void ranks() {
     constexpr size_t kShown = 16;
     if (run_.ranks.size() < 2) return;
     heading("Ranks");
-    text_ += fmt::format("  {:>4}  {:<16}{:>9}{:>10}{:>6}{:>9}{:>15}\n", "rank", "host", "steps", "mean", "data",
-                         "compute", "communication");
+    text += fmt::format("  {:>4}  {:<16}{:>9}{:>10}{:>6}{:>9}{:>15}\n", "rank", "host", "steps", "mean", "data",
+                        "compute", "communication");
     for (size_t i = 0; i < std::min(run_.ranks.size(), kShown); ++i) {
       const Summary& summary = report_.ranks[i];
       const auto& shares = summary.phases;
-      text_ += fmt::format("  {:>4}  {}{:>9}{:>10}{:>6}{:>9}{:>15}\n", run_.ranks[i].rank,
-                           fit(printable(run_.ranks[i].host), 16), format_count(summary.step_count),
-                           summary.mean_ms ? format_duration(*summary.mean_ms * 1e6) : "n/a",
-                           format_share(shares[Phase::data]),
-                           format_share(shares[Phase::forward] + shares[Phase::backward] + shares[Phase::optimizer]),
-                           format_share(shares[Phase::communication]));
+      text += fmt::format("  {:>4}  {}{:>9}{:>10}{:>6}{:>9}{:>15}\n", run_.ranks[i].rank,
+                          fit(printable(run_.ranks[i].host), 16), format_count(summary.step_count),
+                          summary.mean_ms ? format_duration(*summary.mean_ms * 1e6) : "n/a",
+                          format_share(shares[Phase::data]),
+                          format_share(shares[Phase::forward] + shares[Phase::backward] + shares[Phase::optimizer]),
+                          format_share(shares[Phase::communication]));
     }
-    if (run_.ranks.size() > kShown) text_ += fmt::format("  and {} more, in --json\n", run_.ranks.size() - kShown);
+    if (run_.ranks.size() > kShown) text += fmt::format("  and {} more, in --json\n", run_.ranks.size() - kShown);
   }
 
   void account() {
@@ -250,7 +217,7 @@ class ReportPage {
       std::string words = entry.name;
       if (entry.location) words += " · " + place(*entry.location);
       if (entry.expected_speedup) words += fmt::format(" · {:.1f}x to gain", *entry.expected_speedup);
-      paragraph("  " + terminal_.paint(kInks[kind], fit(kAccountKindNames[kind], 12)) +
+      paragraph("  " + terminal.paint(kInks[kind], fit(kAccountKindNames[kind], 12)) +
                     fmt::format("{:>4} {:>9}  ", format_share(entry.share),
                                 format_duration(entry.share * summary_.mean_ms.value_or(0) * 1e6)),
                 words, 30);
@@ -260,24 +227,24 @@ class ReportPage {
 
   void findings() {
     const bool worried = !report_.findings.empty() && report_.findings.front().severity != Severity::info;
-    text_ += '\n';
-    for (const std::string& line : wrap(report_.verdict, width_)) {
-      text_ += terminal_.paint(worried ? Ink::yellow : report_.healthy ? Ink::green : Ink::bold, line) + '\n';
+    text += '\n';
+    for (const std::string& line : wrap(report_.verdict, width)) {
+      text += terminal.paint(worried ? Ink::yellow : report_.healthy ? Ink::green : Ink::bold, line) + '\n';
     }
     int number = 0;
     for (const Finding& finding : report_.findings) {
       const Ink ink = finding.severity == Severity::critical  ? Ink::red
                       : finding.severity == Severity::warning ? Ink::yellow
                                                               : Ink::blue;
-      text_ +=
-          fmt::format("\n  {}. {} {}", ++number, terminal_.paint(Ink::bold, finding.id),
-                      terminal_.paint(ink, fmt::format("({})", kSeverityNames[static_cast<size_t>(finding.severity)])));
-      if (finding.rank) text_ += fmt::format(" · rank {}", *finding.rank);
-      if (finding.location) text_ += " · " + place(*finding.location);
-      if (finding.expected_speedup) text_ += fmt::format(" · about {:.1f}x to gain", *finding.expected_speedup);
-      text_ += '\n';
+      text +=
+          fmt::format("\n  {}. {} {}", ++number, terminal.paint(Ink::bold, finding.id),
+                      terminal.paint(ink, fmt::format("({})", kSeverityNames[static_cast<size_t>(finding.severity)])));
+      if (finding.rank) text += fmt::format(" · rank {}", *finding.rank);
+      if (finding.location) text += " · " + place(*finding.location);
+      if (finding.expected_speedup) text += fmt::format(" · about {:.1f}x to gain", *finding.expected_speedup);
+      text += '\n';
       if (finding.location && !source(*finding.location).empty()) {
-        text_ += "     " + terminal_.paint(Ink::dim, "│ " + clip(source(*finding.location), width_ - 7)) + '\n';
+        text += "     " + terminal.paint(Ink::dim, "│ " + clip(source(*finding.location), width - 7)) + '\n';
       }
       paragraph("     ", finding.evidence);
       paragraph("     → ", finding.advice);
@@ -288,9 +255,6 @@ class ReportPage {
   const Report& report_;
   const Summary& summary_;
   std::optional<Outlook> outlook_;
-  const Terminal& terminal_;
-  int width_;
-  std::string text_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "base/clock.h"
 #include "sensors/host/process_reader.h"
@@ -11,7 +12,7 @@ namespace procfs {
 namespace {
 
 // After dear work, rest for so many times its cost: each kind then takes 0.05% of a core.
-constexpr int64_t kRestFactor = 2000;
+constexpr int64_t kRestFactor = 2000, kShortestRest = 30, kLeastCopied = 4 << 20;
 constexpr size_t kMaxDescendants = 4096;
 
 int64_t thread_cpu_ns() { return read_clock_ns(CLOCK_THREAD_CPUTIME_ID); }
@@ -48,6 +49,8 @@ std::optional<ProcessReading> ProcessReader::read(int pid, int64_t time_ns) {
   for (const auto& [child, worker] : family.workers) {
     reading.descendants.push_back(child);
     reading.workers_memory_bytes += std::max<int64_t>(worker.own_bytes, 0);
+    if (worker.is_fork)
+      reading.workers_copied_bytes += std::max<int64_t>(worker.first_bytes - *worker.inherited_bytes, 0);
   }
   return reading;
 }
@@ -75,7 +78,7 @@ bool ProcessReader::measure(int pid, Worker& worker) const {
   if (resident <= 0 || !from_files) return false;
   const int64_t anonymous = (*resident - *from_files) * sysconf(_SC_PAGESIZE);
   // Until its pages are walked, what a worker had when we first saw it counts as its parent's.
-  if (!worker.inherited_bytes) worker.inherited_bytes = anonymous;
+  if (!worker.inherited_bytes) worker.inherited_bytes = worker.first_bytes = anonymous;
   worker.own_bytes = anonymous - *worker.inherited_bytes;
   return true;
 }
@@ -88,10 +91,16 @@ void ProcessReader::walk_stalest(Family& family, int64_t time_ns) {
   Worker& worker = stalest->second;
   const int64_t start_ns = thread_cpu_ns();
   const std::string rollup = read_text(folder(stalest->first) / "smaps_rollup");
-  next_walk_ns_ = time_ns + (thread_cpu_ns() - start_ns) * kRestFactor;
-  worker.walked_ns = time_ns;
+  const int64_t cost_ns = thread_cpu_ns() - start_ns;
+  const bool is_first = std::exchange(worker.walked_ns, time_ns) == 0;
   const auto clean = bytes_of(rollup, "Private_Clean"), dirty = bytes_of(rollup, "Private_Dirty");
+  const int64_t surprise = clean && dirty ? *clean + *dirty - worker.own_bytes : 0;
+  const bool copies = !is_first && surprise > std::max(kLeastCopied, worker.own_bytes / 20);
+  walk_rest_ = copies ? kShortestRest : std::clamp(2 * walk_rest_, kShortestRest, kRestFactor);
+  next_walk_ns_ = time_ns + cost_ns * walk_rest_;
   if (!clean || !dirty) return;
+  // A process that has called exec shares nothing with its parent.
+  if (is_first) worker.is_fork = *clean + *dirty < worker.first_bytes;
   *worker.inherited_bytes += worker.own_bytes - (*clean + *dirty);
   worker.own_bytes = *clean + *dirty;
 }

@@ -11,7 +11,8 @@ namespace torchpulse::procfs {
 //
 // Two things are dear: asking every thread for its children, and learning which of a worker's pages are its own,
 // for which the kernel walks its page tables. Each is done only as often as a small share of a core allows. In
-// between, a worker's memory moves with its anonymous pages, which the kernel counts for free.
+// between, a worker's memory moves with its anonymous pages, which the kernel counts for free. A page that it copies
+// from its parent changes no counter, so walks stay frequent for as long as they find such pages.
 class ProcessReader {
  public:
   explicit ProcessReader(fs::path proc) : proc_(std::move(proc)) {}
@@ -22,7 +23,9 @@ class ProcessReader {
   struct Worker {
     std::optional<int64_t> inherited_bytes;  // its anonymous pages less its own
     int64_t own_bytes = 0;
+    int64_t first_bytes = 0;  // anonymous, when it was first seen
     int64_t walked_ns = 0;
+    bool is_fork = false;
   };
   struct Family {
     std::map<int, Worker> workers;
@@ -38,6 +41,7 @@ class ProcessReader {
   fs::path proc_;
   std::map<int, Family> families_;
   int64_t next_walk_ns_ = 0;
+  int64_t walk_rest_ = 0;  // in multiples of a walk's cost
 };
 
 }  // namespace torchpulse::procfs

@@ -4,7 +4,7 @@ set_property(TARGET apple_test PROPERTY LINK_LIBRARIES torchpulse_sensors GTest:
 if(NOT APPLE)
   set(here "${CMAKE_CURRENT_LIST_DIR}/stand_in")
   add_library(apple_stand_in SHARED "${here}/objects.cpp" "${here}/core_foundation.cpp" "${here}/iokit.cpp"
-              "${here}/ioreport.cpp" "${here}/activity.cpp" "${here}/system.cpp")
+              "${here}/ioreport.cpp" "${here}/activity.cpp" "${here}/system.cpp" "${here}/metal.cpp")
   # The product calls these with its own opaque pointer types. Linked last, so that the flag comes last.
   add_library(apple_opaque_calls INTERFACE)
   target_compile_options(apple_opaque_calls INTERFACE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)

@@ -56,8 +56,15 @@ class Script {
     }
     span(Call::save, 0, 0);
     span(Call::iter, 0, 1);
-    add({.type = Type::window_end});
-    add({.type = Type::kernel, .site = 1, .a = time_ns_, .b = 1000});
+    add({.type = Type::window_end, .a = 4});
+    const auto table = [this](wire::Table kind, const char* rows) {
+      add({.type = Type::table, .site = static_cast<uint32_t>(kind)}, rows);
+    };
+    table(wire::Table::work, "1 1 1 1 2 1 3 4 900 4 5000 800\n");
+    table(wire::Table::idle, "1 700\n");
+    table(wire::Table::kernels, "100 900 1 1 2\n");
+    table(wire::Table::spans, "0 9000 0 0 0 0\n50 20 2 2 1 1\n");
+    table(wire::Table::gpu_steps, "100 3 0 900 10 300 500 100\n");
     add({.type = Type::window_done, .a = 1, .b = 1000});
     add({.type = Type::window_begin});
   }

@@ -18,8 +18,18 @@ struct Record {
   uint32_t kind = kConcurrentKernel;
   uint8_t before_times[12]{};
   uint64_t start = 0, end = 0;
-  uint8_t before_name[72]{};
+  uint8_t before_correlation[60]{};
+  uint32_t correlation = 0;
+  uint8_t before_name[8]{};
   const char* name = "_Z4gemmv";
+};
+
+// As CUpti_CallbackData does.
+struct Call {
+  int site = 0;
+  const char* name = "cudaLaunchKernel";
+  uint8_t before_correlation[48]{};
+  uint32_t correlation = 0;
 };
 
 using Callback = void (*)(void*, int, uint32_t, const void*);
@@ -29,7 +39,8 @@ using Complete = void (*)(void*, uint32_t, uint8_t*, size_t, size_t);
 Callback subscriber = nullptr;
 Request request = nullptr;
 Complete complete = nullptr;
-bool tracing = false, calls_back = false;
+bool tracing = false, calls_back = false, tells_of_launches = false;
+uint32_t launches = 0;
 int64_t busy_until = 0;
 std::vector<Record> records;
 
@@ -46,6 +57,16 @@ int cuptiSubscribe(void** handle, Callback callback, void* /*user*/) {
 
 int cuptiEnableDomain(uint32_t enable, void* /*handle*/, int /*domain*/) {
   calls_back = enable != 0;
+  return kSuccess;
+}
+
+int cuptiGetCallbackName(int /*domain*/, uint32_t id, const char** name) {
+  *name = id == 211 ? "cudaLaunchKernel_v7000" : "cudaGetDevice_v3020";
+  return kSuccess;
+}
+
+int cuptiEnableCallback(uint32_t enable, void* /*handle*/, int /*domain*/, uint32_t /*id*/) {
+  tells_of_launches = enable != 0;
   return kSuccess;
 }
 
@@ -97,9 +118,13 @@ int cuptiFinalize() {
 }
 
 void fake_launch(int64_t duration_ns) {
+  const Call call{.correlation = ++launches};
+  if (subscriber && tells_of_launches) subscriber(nullptr, 2, 211, &call);
   const int64_t start = std::max(torchpulse::now_ns() + kClockOffset, busy_until);
   busy_until = start + duration_ns;
-  if (tracing) records.push_back({.start = static_cast<uint64_t>(start), .end = static_cast<uint64_t>(busy_until)});
+  if (tracing)
+    records.push_back(
+        {.start = static_cast<uint64_t>(start), .end = static_cast<uint64_t>(busy_until), .correlation = launches});
 }
 
 // Any call of the CUDA runtime, as it returns.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parents[3] / "python"))
-sys.modules["torchpulse._probe"] = types.SimpleNamespace(note=print)
+sys.modules["torchpulse._probe"] = types.SimpleNamespace(note=lambda document, site: print(document))
 
 from torchpulse._guest import notes  # noqa: E402
 

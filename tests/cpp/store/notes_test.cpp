@@ -35,6 +35,7 @@ std::map<std::string, Json> sent_notes() {
   std::vector<std::string> documents = split(python.out, '\n');
   std::erase(documents, "");
   documents.push_back(probe::shape_note(3, "[8, 16]"));
+  documents.push_back(probe::failed_buffer_note(2));
   documents.push_back(probe::other_threads_note());
   std::map<std::string, Json> by_kind;
   for (const std::string& document : documents) {

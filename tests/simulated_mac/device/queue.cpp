@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/Exception.h>
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <condition_variable>
@@ -13,6 +14,8 @@
 #include <thread>
 #include <utility>
 
+#include "apple/stand_in/metal.h"
+#include "base/apple_paths.h"
 #include "base/clock.h"
 
 namespace simulated_mac {
@@ -26,6 +29,15 @@ constexpr size_t kManyBuffers = 32;          // PyTorch stops committing by the 
 constexpr int64_t kOwnNsPerKernel = 50'000;  // generous for what the simulator adds to a kernel's arithmetic
 
 std::atomic<bool> started = false, forked = false;
+
+// Each command buffer also goes through the stand-in for Metal, where torchpulse's hook can see it.
+decltype(&stand_in_commit_work) find_metal() {
+  const char* root = std::getenv(torchpulse::apple::kRootVariable);
+  void* library = dlopen((std::string(root ? root : "") + torchpulse::apple::kMetalPath).c_str(), RTLD_NOW);
+  void* function = library ? dlsym(library, "stand_in_commit_work") : nullptr;
+  TORCH_CHECK(function, "simulated-mac: the stand-in for Metal cannot be loaded");
+  return reinterpret_cast<decltype(&stand_in_commit_work)>(function);
+}
 
 class Queue {
  public:
@@ -130,6 +142,7 @@ class Queue {
       start = std::max(free, now + latency_ns_);
     } while (!gpu_free.compare_exchange_weak(free, start + cost));
     account().add_buffer(start, start + cost);
+    commit_to_metal_(start, start + cost);
     dprintf(log_, "%d %ld %ld %ld %ld\n", getpid(), now, start, start + cost, std::exchange(open_kernels_, 0));
 
     recent_.push_front({earlier(0).number + 1, start + cost});
@@ -166,6 +179,7 @@ class Queue {
   const int64_t commit_every_ = static_cast<int64_t>(stand_in::mac_setting("COMMIT_EVERY"));
   const int64_t latency_ns_ = static_cast<int64_t>(stand_in::mac_setting("LATENCY_US") * 1000);
   const int log_ = open(stand_in::state_file("buffers").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  decltype(&stand_in_commit_work) commit_to_metal_ = find_metal();
   std::mutex mutex_, computing_;
   std::condition_variable work_, computed_;
   std::deque<Arithmetic> arithmetic_;

@@ -106,4 +106,5 @@ class Census(Watcher):
                 keeps_graph=keeps_graph,
                 bounded=new.bounded or 0 < host <= 2 * (before[name].room_bytes - new.room_bytes),
                 in_dataset=new.in_dataset,
-            ).send(_growing_line(name, new.files))
+                of_metric=new.of_metric,
+            ).send(_growing_line(name.rpartition(".")[0] if new.of_metric else name, new.files))

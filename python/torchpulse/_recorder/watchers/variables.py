@@ -41,6 +41,7 @@ class Held(NamedTuple):
     in_dataset: bool = False
     files: tuple[str, ...] = ()  # in which the script may add to it
     room_bytes: int = 0  # that it has reserved, and that take no memory yet
+    of_metric: bool = False
 
 
 def user_variables() -> Iterator[tuple[str, object, str]]:
@@ -54,7 +55,7 @@ def user_variables() -> Iterator[tuple[str, object, str]]:
             namespaces[id(frame.f_globals)] = (frame.f_globals, file)
         frame = frame.f_back
     for module, file in _user_modules(len(sys.modules)):
-        variables = _attributes(sys.modules.get(module))
+        variables = attributes_of(sys.modules.get(module))
         namespaces.setdefault(id(variables), (variables, file))
     for variables, file in namespaces.values():
         yield from ((name, value, file) for name, value in list(variables.items()) if not name.startswith("__"))
@@ -67,7 +68,7 @@ def _user_modules(module_count: int) -> list[tuple[str, str]]:
 
 
 def _user_file_of(module: str) -> tuple[str, ...]:
-    file = _attributes(sys.modules.get(module)).get("__file__")
+    file = attributes_of(sys.modules.get(module)).get("__file__")
     return (file,) if isinstance(file, str) and file.endswith(".py") and user_code.is_user_file(file) else ()
 
 
@@ -96,7 +97,7 @@ def _names_a_reader(code: types.CodeType) -> bool:
     return any(one.opname == "LOAD_GLOBAL" and one.argval in _LOCALS_READERS for one in dis.get_instructions(code))
 
 
-def _attributes(value: object) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, Any]:
     """The instance's own dictionary, unless its class would compute one."""
     for kind in type(value).__mro__:
         descriptor = vars(kind).get("__dict__")
@@ -124,6 +125,7 @@ class Walk:
     def held_by_name(self) -> dict[str, Held]:
         found: dict[str, Held] = {}
         seen: set[int] = set()
+        metrics: set[str] = set()
         queue: deque[tuple[str, object, tuple[str, ...], int, bool]]
         queue = deque((name, value, (file,), 1, False) for name, value, file in user_variables())
         while queue and self._budget > 0:
@@ -135,10 +137,13 @@ class Walk:
             self._budget -= 1
             parts = self._parts(name, value) if depth < _DEEPEST_NAME else []
             if parts:
+                if any(base.__module__ == "torchmetrics.metric" for base in kind.__mro__):
+                    metrics.add(name)
                 in_dataset = in_dataset or self._torch.utils.data.Dataset in kind.__mro__
                 queue.extend((*part, _user_file_of(kind.__module__) + files, depth + 1, in_dataset) for part in parts)
             elif held := self._held(value):
-                found.setdefault(name, held._replace(in_dataset=in_dataset, files=files))
+                of_metric = name.rpartition(".")[0] in metrics
+                found.setdefault(name, held._replace(in_dataset=in_dataset, files=files, of_metric=of_metric))
         return found
 
     def _parts(self, name: str, value: Any) -> list[tuple[str, object]]:
@@ -152,7 +157,7 @@ class Walk:
             return [(f"{name}[{key!r}]", item) for key, item in dict.items(value)]
         if _collection_type(kind) or issubclass(kind, torch.Tensor) or torch.optim.Optimizer in kind.__mro__:
             return []
-        members = dict(_attributes(value))
+        members = dict(attributes_of(value))
         if issubclass(kind, torch.nn.Module):
             # A model's weights do not grow, and its empty hook tables would use up the walk.
             members.update(members.pop("_modules", {}))
@@ -201,7 +206,7 @@ class Walk:
         elif kind in _PLAIN:
             _add_block(blocks, id(value), True, sys.getsizeof(value), scale)
         elif depth < len(_SAMPLE) and not issubclass(kind, _NOT_DATA + (self._torch.nn.Module,)):
-            count, sample = _sample(value if _collection_type(kind) else _attributes(value), _SAMPLE[depth])
+            count, sample = _sample(value if _collection_type(kind) else attributes_of(value), _SAMPLE[depth])
             return max(
                 [self._weigh(item, scale * count / len(sample), depth + 1, blocks) for item in sample], default=0
             )

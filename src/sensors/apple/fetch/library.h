@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/apple_paths.h"
+
 namespace torchpulse::apple {
 
 // A source cannot be read. The text becomes the reason shown for its readings.
@@ -11,16 +13,6 @@ class Unavailable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-// Names a folder that stands in for / in the paths below.
-constexpr const char* kRootVariable = "TORCHPULSE_APPLE_ROOT";
-
-constexpr const char* kCoreFoundationPath = "/System/Library/Frameworks/CoreFoundation.framework/CoreFoundation";
-constexpr const char* kIoKitPath = "/System/Library/Frameworks/IOKit.framework/IOKit";
-constexpr const char* kMetalPath = "/System/Library/Frameworks/Metal.framework/Metal";
-constexpr const char* kIoReportPath = "/usr/lib/libIOReport.dylib";
-constexpr const char* kObjcPath = "/usr/lib/libobjc.A.dylib";
-constexpr const char* kSystemPath = "/usr/lib/libSystem.B.dylib";
 
 // It stays loaded for the life of the process. Both calls throw Unavailable.
 class Library {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "analysis/memory_account.h"
+
+namespace torchpulse {
+
+// On frozen weights, the limit, and the largest batch.
+std::vector<std::string> memory_sentences(const MemoryAccount& memory);
+
+}  // namespace torchpulse
