@@ -31,6 +31,8 @@ def is_library(file):
 def mark_line(frame, event, argument):
     """The profiler's stacks name a function's first line, so each line that runs leaves a mark in the trace."""
     file = frame.f_code.co_filename
+    if sys.argv[1] == "compiled" and frame.f_code.co_name != "train":
+        return None  # the compiler's code has the model's file, but none of its lines
     if file != workloads.__file__ and not (sys.argv[1] == "trainer" and is_library(file)):
         return None
     at = frame.f_back if event == "return" else frame
@@ -92,7 +94,7 @@ def addresses(tensors):
 
 def blocks_in_use():
     blocks = (block for segment in torch.cuda.memory._snapshot()["segments"] for block in segment["blocks"])
-    return {block["address"]: block["size"] for block in blocks if block["state"] == "active_allocated"}
+    return {block["address"]: block["requested_size"] for block in blocks if block["state"] == "active_allocated"}
 
 
 def memory_parts(before, old_gradients, trace, model, optimizer):
@@ -135,7 +137,8 @@ def measure(kind, result):
     yield
     trace = torch.cuda.memory._snapshot()["device_traces"][0]
     torch.cuda.memory._record_memory_history(None)
-    result["memory"] = memory_parts(before, old_gradients, trace, model, optimizer)
+    result["memory"] = parts = memory_parts(before, old_gradients, trace, model, optimizer)
+    parts["other"] += result["peak_bytes"] - parts.total()  # what the allocator adds in rounding sizes up
 
     torch.cuda.synchronize()
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:

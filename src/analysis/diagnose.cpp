@@ -67,6 +67,8 @@ rules::Findings findings_of_rank(const rules::RuleInput& input, RuleScope scope)
   for (const NamedRule& rule : kRankRules) {
     if (scope == RuleScope::any || scope == rule.scope) add_named(rule.id, rule.apply(input), all);
   }
+  if (std::any_of(all.begin(), all.end(), [](const Finding& it) { return it.id == "out-of-memory"; }))
+    std::erase_if(all, [](const Finding& it) { return it.id == "memory-pressure"; });
   if (scope == RuleScope::process) return all;
   add_named("slow-line", rules::slow_line(input, all), all);
   add_named("launch-bound", rules::launch_bound(input, all), all);

@@ -53,6 +53,13 @@ void add_work(GpuCost& cost, const PlacedWork& work, double scale) {
   cost.flops += work.flops;
 }
 
+std::string without_namespaces(std::string name) {
+  for (const std::string_view usual : {"at::native::", "(anonymous namespace)::", "c10::"}) {
+    for (size_t at = name.find(usual); at != name.npos; at = name.find(usual, at)) name.erase(at, usual.size());
+  }
+  return name;
+}
+
 void add_lists(const std::vector<PlacedWork>& rows, double scale, GpuAccount& account) {
   std::map<LineKey, GpuCost> lines;
   std::map<LineKey, std::map<std::string_view, double>> operators_of_line;
@@ -75,9 +82,11 @@ void add_lists(const std::vector<PlacedWork>& rows, double scale, GpuAccount& ac
     add_work(line, work, scale);
     operators_of_line[key_of(work.line)][work.op] += work.time;
   }
-  for (const auto& [key, times] : operators_of_line)
-    lines[key].name =
-        std::max_element(times.begin(), times.end(), [](auto& a, auto& b) { return a.second < b.second; })->first;
+  for (const auto& [key, times] : operators_of_line) {
+    const auto top = std::max_element(times.begin(), times.end(), [](auto& a, auto& b) { return a.second < b.second; });
+    if (2 * top->second * scale >= lines[key].time) lines[key].name = top->first;
+  }
+  for (auto& [name, kernel] : kernels) kernel.name = without_namespaces(kernel.name);
   account.lines = costliest_first(std::move(lines), account.time);
   account.layers = costliest_first(std::move(layers), account.time);
   account.operators = costliest_first(std::move(operators), account.time);
@@ -199,6 +208,8 @@ GpuAccount gpu_account(const Rank& rank, const Summary& summary) {
   double traced_ns = 0;
   for (const PlacedWork& work : rows) traced_ns += work.time;
   if (traced_ns <= 0 || !(summary.gpu_busy > 0) || !(summary.mean_ms > 0) || summary.gpu_source == "sensors") return {};
+  if (std::all_of(rows.begin(), rows.end(), [](const PlacedWork& it) { return it.op.empty() && it.kernel.empty(); }))
+    return {};
   const double mean_ns = *summary.mean_ms * kMillisecond;
   const double step_ns = std::max(mean_ns * (1 - summary.phases[Phase::evaluation]), 1.0);
   GpuAccount account{.is_estimate = device_kind(rank.device.type) == DeviceKind::mps && !last_note<OpsStartNote>(rank),

@@ -25,7 +25,7 @@ Peaks peaks_of(const Rank& rank);
 
 struct GpuCost {
   std::optional<Location> location;
-  std::string name;  // of a layer, an operator or a kernel; of a line, its costliest operator
+  std::string name;  // of a layer, an operator or a kernel; of a line, the operator that takes half of its time
   std::string type;  // a layer's class
   double time = 0;
   double share = 0;  // of the busy time; for idle time, of the step

@@ -15,6 +15,14 @@ std::optional<uint32_t> only_shape(const std::set<uint32_t>& shapes) {
   return shapes.size() == 1 ? std::optional(*shapes.begin()) : std::nullopt;
 }
 
+constexpr double kMuchLarger = 1.25;
+
+double mean_samples(std::span<const Step> steps) {
+  double samples = 0;
+  for (const Step& step : steps) samples += step.samples;
+  return samples / static_cast<double>(steps.size());
+}
+
 }  // namespace
 
 std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWindow& window) {
@@ -35,7 +43,7 @@ bool times_whole_steps(const Rank& rank, const KernelWindow& window) {
 
 std::optional<GpuTime> time_by_kernels(const Rank& rank) {
   struct {
-    double busy_ns = 0, copy_ns = 0, kernels = 0, steps = 0;
+    double busy_ns = 0, copy_ns = 0, kernels = 0, steps = 0, samples = 0, sampled_steps = 0;
   } sum;
   std::set<uint32_t> shapes;
   for (const KernelWindow& window : rank.windows) {
@@ -46,10 +54,18 @@ std::optional<GpuTime> time_by_kernels(const Rank& rank) {
     sum.copy_ns += static_cast<double>(std::min(window.copy_ns, window.busy_ns));
     sum.kernels += static_cast<double>(window.kernel_count);
     sum.steps += static_cast<double>(window.steps);
-    for (const Step& step : steps_begun_in(rank.steps, window)) shapes.insert(step.shape);
+    for (const Step& step : steps_begun_in(rank.steps, window)) {
+      shapes.insert(step.shape);
+      sum.samples += step.samples;
+      ++sum.sampled_steps;
+    }
   }
   if (sum.steps <= 0) return std::nullopt;
-  return GpuTime{sum.busy_ns / sum.steps, sum.copy_ns / sum.steps,
+  // If the traced batches were small ones, the GPU is not called idle for that.
+  const double usual = mean_samples(rank.steps) * sum.sampled_steps;
+  const double scale = sum.samples > 0 && usual > kMuchLarger * sum.samples ? usual / sum.samples : 1;
+  if (scale > 1) shapes.clear();
+  return GpuTime{scale * sum.busy_ns / sum.steps, scale * sum.copy_ns / sum.steps,
                  kQueuedKernels * sum.steps / std::max(sum.kernels, 1.0), false, only_shape(shapes)};
 }
 

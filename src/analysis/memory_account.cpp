@@ -99,14 +99,17 @@ std::vector<Need> needs_by_failure(const MemoryAccountNote& failure) {
 }
 
 std::optional<int64_t> batch_within(double limit, const std::vector<Need>& needs, NoteCount batch) {
-  // The allocator cannot use all of its blocks.
-  constexpr double kUsable = 0.89, kLargest = 1e12;
+  // The allocator cannot use all of its blocks: on an H100 it held 7% to 32% more than the tensors.
+  constexpr double kUsable = 0.82, kLargest = 1e12;
   std::optional<double> factor;
   for (const Need& need : needs) {
     if (need.growing > 0) factor = std::min(factor.value_or(kLargest), kUsable * (limit - need.fixed) / need.growing);
   }
   if (!factor || !(batch > 0)) return std::nullopt;
-  return static_cast<int64_t>(std::clamp(*factor * static_cast<double>(*batch), 0.0, kLargest));
+  const auto size = static_cast<int64_t>(std::clamp(*factor * static_cast<double>(*batch), 0.0, kLargest));
+  int64_t unit = 1;
+  while (size / unit >= 1000) unit *= 10;
+  return size / unit * unit;
 }
 
 void add_batches(const Rank& rank, const Summary& summary, std::vector<Need> needs, bool has_fitted,
@@ -145,6 +148,7 @@ std::array<std::optional<int64_t>, 6> MemoryAccount::parts() const {
 int64_t MemoryAccount::tensor_bytes() const { return note ? bytes_in(*note) : 0; }
 
 MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summary& summary) {
+  constexpr double kLeastSeen = 0.25;
   MemoryAccount account;
   add_limit(info, rank, account);
   std::optional<MemoryAccountNote> look, failure;
@@ -160,22 +164,32 @@ MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summar
   rest = rest.value_or(0) + unseen;
   if (summary.peak_reserved_bytes)
     account.cached_bytes = std::max<int64_t>(*summary.peak_reserved_bytes - account.tensor_bytes(), 0);
+  if (!summary.peak_allocated_bytes) account.process_bytes = summary.peak_process_bytes;
   if (failure) {
     account.is_guess = true;
-    add_batches(rank, summary, needs_by_failure(*failure), false, account);
+    const std::vector<Need> needs = needs_by_failure(*failure);
+    if (!needs.empty()) account.needed_bytes = static_cast<int64_t>(needs.front().fixed + needs.front().growing);
+    add_batches(rank, summary, needs, false, account);
   } else {
-    add_holders(rank, *look, account);
-    add_batches(rank, summary, needs_by_look(*look, static_cast<double>(unseen)), true, account);
+    // The lines would explain little of a compiled graph's buffers.
+    if (bytes_or_zero(look->activations_bytes) >= kLeastSeen * bytes_or_zero(account.note->activations_bytes) ||
+        notes_of<ShapeNote>(rank).size() > 2)
+      add_holders(rank, *look, account);
+    // Where batches differ in size, the size of the one that made the peak is not known.
+    const bool is_one_size = !(account.batch > 0) || summary.batch_size.value_or(0) % *account.batch == 0;
+    if (is_one_size && !(account.process_bytes && misses_activations(rank)))
+      add_batches(rank, summary, needs_by_look(*look, static_cast<double>(unseen)), true, account);
   }
   return account;
 }
 
 std::string parts_sentence(const MemoryAccount& account) {
-  constexpr std::array kWords = {"weights", "gradients", "optimizer state", "activations", "other tensors"};
+  const char* others = account.process_bytes ? "other memory, with Python's own" : "other tensors";
+  const std::array words = {"weights", "gradients", "optimizer state", "activations", others};
   std::vector<std::string> named;
-  for (size_t i = 0; i < kWords.size(); ++i) {
+  for (size_t i = 0; i < words.size(); ++i) {
     if (const auto bytes = account.parts()[i]; bytes > account.tensor_bytes() / 200)
-      named.push_back(fmt::format("{} of {}", format_bytes(bytes), kWords[i]));
+      named.push_back(fmt::format("{} of {}", format_bytes(bytes), words[i]));
   }
   if (named.size() < 2) return named.empty() ? "" : named.front();
   return fmt::format("{} and {}", fmt::join(named.begin(), named.end() - 1, ", "), named.back());
@@ -193,6 +207,7 @@ void add_memory_json(const MemoryAccount& account, Json& memory) {
   }
   memory["at_peak"] = at_peak;
   memory["limit_bytes"] = account.limit_bytes;
+  memory["batch"] = account.batch;
   memory["largest_batch"] = account.largest_batch;
   memory["advised_batch"] = account.advised_batch;
 }

@@ -17,9 +17,11 @@ struct MemoryAccount {
   static constexpr std::array<std::string_view, 6> kPartNames = {"weights",     "gradients", "optimizer",
                                                                  "activations", "other",     "cached"};
 
-  // Absent if no close look was taken and memory did not run out. Its parts are those of the whole run's peak.
+  // Absent if no close look was taken and memory did not run out. On a GPU its parts are of the run's peak.
   std::optional<MemoryAccountNote> note;
   std::optional<int64_t> cached_bytes;
+  // Only on a CPU, whose tensors nothing counts between close looks. The parts are then those of a traced step.
+  std::optional<int64_t> process_bytes;
   std::vector<MemoryHolder> lines, layers;  // the largest first
 
   std::optional<int64_t> limit_bytes;
@@ -27,7 +29,8 @@ struct MemoryAccount {
   std::optional<int64_t> batch;  // of one call of the model
   // A Mac swaps long before it reaches its limit, so there `advised_batch` is the smaller. 0 if none would fit.
   std::optional<int64_t> largest_batch, advised_batch;
-  bool is_guess = false;  // those two, since no step ended
+  bool is_guess = false;                // those two, since no step ended
+  std::optional<int64_t> needed_bytes;  // if memory ran out: a guess at what a whole step would take
 
   // In the order of kPartNames.
   std::array<std::optional<int64_t>, 6> parts() const;

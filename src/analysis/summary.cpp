@@ -60,22 +60,32 @@ double model_time(std::span<const Step> steps) {
 void measure_tracing(const Rank& rank, std::span<const Step> steady, Summary& summary) {
   constexpr size_t kMostTraced = 3;  // one in so many, so that the others are a measure
   std::vector<int64_t> starts;
-  double traced_ns = 0;
+  double traced_ns = 0, traced_whole_ns = 0, whole_ns = 0;
   for (const KernelWindow& window : rank.windows) {
     const auto traced = steps_begun_in(steady, window);
     if ((starts.size() + traced.size()) * kMostTraced > steady.size()) return;
-    for (const Step& step : traced) starts.push_back(step.start_ns);
+    for (const Step& step : traced) {
+      starts.push_back(step.start_ns);
+      traced_whole_ns += static_cast<double>(step.duration_ns());
+    }
     traced_ns += model_time(traced);
   }
   if (traced_ns <= 0) return;
-  const double usual_ns = (model_time(steady) - traced_ns) / static_cast<double>(steady.size() - starts.size());
-  summary.traced_factor = std::clamp(usual_ns * static_cast<double>(starts.size()) / traced_ns, 0.0, 1.0);
+  for (const Step& step : steady) whole_ns += static_cast<double>(step.duration_ns());
+  const double per_other = static_cast<double>(starts.size()) / static_cast<double>(steady.size() - starts.size());
+  // Where the host waits for the GPU anyway, a slower model only shortens that wait.
+  const double added_ns = std::min(traced_ns - (model_time(steady) - traced_ns) * per_other,
+                                   traced_whole_ns - (whole_ns - traced_whole_ns) * per_other);
+  summary.traced_factor = std::clamp(1 - added_ns / traced_ns, 0.0, 1.0);
   std::sort(starts.begin(), starts.end());
   summary.traced_starts_ns = std::move(starts);
 }
 
-void summarize_steps(std::span<const Step> steps, const std::optional<GpuTime>& gpu, Summary& summary) {
+void summarize_steps(std::span<const Step> warmup, std::span<const Step> steps, const std::optional<GpuTime>& gpu,
+                     Summary& summary) {
   GpuPace pace(gpu);
+  // The host may have gained its lead before the first steady step.
+  for (const Step& step : warmup) pace.length_of(step);
   std::vector<double> durations;
   durations.reserve(steps.size());
   ByPhase<double> totals{};
@@ -142,7 +152,8 @@ std::optional<GpuTime> timed_gpu(const Rank& rank, std::span<const Step> steady,
   const auto counted = mean_between(rank, from, to, [](const SensorSample& sample) { return sample.gpu_process_busy; });
   const double seen =
       buffers->busy_ns * static_cast<double>(steady.size()) / static_cast<double>(std::max<int64_t>(to - from, 1));
-  summary.doubts_buffers = to - from >= 4 * kShortestSensed && counted > kSlight && seen < kLeastSeen * *counted;
+  summary.doubts_buffers = to - from >= kShortestSensed && counted > kSlight &&
+                           seen < (to - from >= 4 * kShortestSensed ? kLeastSeen : kLeastSeen / 2) * *counted;
   return summary.doubts_buffers ? std::nullopt : buffers;
 }
 
@@ -221,7 +232,7 @@ Summary summarize(const Rank& rank) {
   const auto steady = steady_steps(rank, summary);
   measure_tracing(rank, steady, summary);
   const std::optional<GpuTime> gpu = timed_gpu(rank, steady, summary);
-  summarize_steps(steady, gpu, summary);
+  summarize_steps(std::span(rank.steps).first(summary.warmup_steps), steady, gpu, summary);
   summarize_gpu(rank, steady, gpu, summary);
   summarize_memory(rank, steady, summary);
 

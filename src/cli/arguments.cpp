@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -40,6 +41,21 @@ void Arguments::number(const std::string& name, const std::string& kind, std::op
     }
   };
   app_->add_option_function<std::string>(name, set, help)->type_name(kind);
+}
+
+void Arguments::size(const std::string& name, std::optional<int64_t>& bytes, const std::string& help) {
+  const auto set = [name, &bytes](const std::string& text) {
+    constexpr std::string_view kPrefixes = "kmgt";
+    char* end = nullptr;
+    const double number = std::strtod(text.c_str(), &end);
+    const std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(end));
+    const size_t power = unit.empty() ? kPrefixes.npos : kPrefixes.find(unit.front());
+    const std::string rest = power == kPrefixes.npos ? "?" : unit.substr(1);
+    if (!(number > 0 && number < 1e6) || !(rest.empty() || rest == "b" || rest == "ib"))
+      throw Error(fmt::format("{} needs a size with its unit, such as 8GiB or 512MiB, not '{}'", name, text));
+    bytes = std::llround(std::ldexp(number, 10 * static_cast<int>(power + 1)));
+  };
+  app_->add_option_function<std::string>(name, set, help)->type_name("SIZE");
 }
 
 void Arguments::choice(const std::string& name, const std::vector<std::string>& choices, std::string& value,

@@ -24,6 +24,8 @@ class Arguments {
   void option(const std::string& name, const std::string& kind, std::string& value, const std::string& help);
   void number(const std::string& name, const std::string& kind, std::optional<double>& value, double lowest,
               double highest, const std::string& help);
+  // As 8GiB, 8GB or 8G, which are the same.
+  void size(const std::string& name, std::optional<int64_t>& bytes, const std::string& help);
   void choice(const std::string& name, const std::vector<std::string>& choices, std::string& value,
               const std::string& help);
   void positional(const std::string& name, std::string& value, const std::string& help);

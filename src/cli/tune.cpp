@@ -28,7 +28,8 @@ struct TuneRequest {
   std::vector<std::string> words;
   std::string out, html, batch_flag, only, skip, resolve;
   std::optional<double> budget_s = 300;
-  bool json = false, batch = false;
+  std::optional<int64_t> memory_bytes;
+  bool json = false, batch = false, fit = false;
 };
 
 TuneRequest parse_tune_request(Arguments& arguments) {
@@ -40,12 +41,18 @@ TuneRequest parse_tune_request(Arguments& arguments) {
   arguments.flag("--batch", request.batch, "Also try larger batches, through the script's DataLoader");
   arguments.option("--batch-flag", "FLAG", request.batch_flag,
                    "Also try larger batches, through the script's own flag: --batch-flag=--batch-size");
+  arguments.flag("--fit", request.fit, "Look for the fastest settings with which the script fits its memory");
+  arguments.size("--memory", request.memory_bytes,
+                 "With --fit: the memory to fit, as in 8GiB (default: all it may take)");
   arguments.option("--only", "SETTINGS", request.only, "Try only these settings, as in precision,num_workers");
   arguments.option("--skip", "SETTINGS", request.skip, "Do not try these settings, as in compile");
   arguments.option("--resolve", "RECIPE", request.resolve, "Only check a recipe (- for stdin), and print what it sets");
   arguments.command(request.words);
   arguments.parse();
   request.batch |= !request.batch_flag.empty() || request.only.find("batch_size") != std::string::npos;
+  request.fit |= request.memory_bytes.has_value();
+  if (request.fit && (request.batch || !request.html.empty()))
+    throw Error("--fit keeps the batch size and writes no page; leave out --batch, --batch-flag and --html");
   return request;
 }
 
@@ -147,12 +154,9 @@ class TuneProgress {
   std::string purpose_;
 };
 
-tune::Result run_search(const TuneRequest& request, tune::SearchOptions options, const Protection& protection,
-                        const std::vector<std::string>& command, const fs::path& logs) {
-  constexpr double kBatchShareOfBudget = 0.45;
-  TuneProgress progress(*request.budget_s);
-  int processes = 0;
-  const auto runner = [&](const tune::Recipe& recipe, const tune::Plan& plan) {
+tune::Lab make_lab(const TuneRequest& request, const Protection& protection, const std::vector<std::string>& command,
+                   const fs::path& logs, TuneProgress& progress) {
+  const auto runner = [&, processes = 0](const tune::Recipe& recipe, const tune::Plan& plan) mutable {
     const std::string settings = tune::settings_text(recipe.settings);
     std::string name =
         fmt::format("{:02}-{}.log", ++processes, settings.empty() ? "baseline" : settings.substr(0, 200));
@@ -162,7 +166,22 @@ tune::Result run_search(const TuneRequest& request, tune::SearchOptions options,
       return !tune_interrupted;
     });
   };
-  tune::Lab lab(runner, *request.budget_s, [&](const std::string& purpose) { progress.start_process(purpose); });
+  return {runner, *request.budget_s, [&](const std::string& purpose) { progress.start_process(purpose); }};
+}
+
+tune::FitResult run_fit(const TuneRequest& request, const Protection& protection,
+                        const std::vector<std::string>& command, const fs::path& logs) {
+  TuneProgress progress(*request.budget_s);
+  tune::Lab lab = make_lab(request, protection, command, logs, progress);
+  return tune::search_for_fit(lab, {request.memory_bytes, skipped_settings(request),
+                                    [&](const tune::FitTrial& trial) { progress.verdict(trial); }});
+}
+
+tune::Result run_search(const TuneRequest& request, tune::SearchOptions options, const Protection& protection,
+                        const std::vector<std::string>& command, const fs::path& logs) {
+  constexpr double kBatchShareOfBudget = 0.45;
+  TuneProgress progress(*request.budget_s);
+  tune::Lab lab = make_lab(request, protection, command, logs, progress);
   const auto on_verdict = [&](const auto& tried) { progress.verdict(tried); };
   options.on_verdict = on_verdict;
   options.reserve_s = request.batch ? kBatchShareOfBudget * *request.budget_s : 0;
@@ -187,24 +206,47 @@ void show_scripts_output(const std::string& output) {
   }
 }
 
+// Writes tune.json, and returns what it holds.
+Json write_document(const Json& document, const Json& protection, const fs::path& folder) {
+  Json json = json_without_secrets(document);
+  // A path is to be used as it stands, whatever it looks like.
+  json["recipe"] = document["recipe"];
+  json["protection"] = protection;
+  write_file(folder / "tune.json", dump_json(json) + '\n');
+  return json;
+}
+
+std::string command_with_recipe(const TuneRequest& request, const fs::path& recipe_file) {
+  std::vector<std::string> use = {"torchpulse", "run", "--recipe", recipe_file.string()};
+  if (!request.words.front().ends_with(".py")) use.emplace_back("--");
+  use.insert(use.end(), request.words.begin(), request.words.end());
+  return shell_join(use);
+}
+
+int write_fit_result(const TuneRequest& request, tune::FitResult result, const Json& protection,
+                     const fs::path& folder) {
+  const fs::path recipe_file = folder / "recipe.json";
+  result.recipe.made_for = tune::this_hardware();
+  if (result.chosen) write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
+  const Json json = write_document(tune::fit_json(result, request.words, recipe_file), protection, folder);
+  const Terminal terminal = Terminal::of(STDOUT_FILENO);
+  fmt::print("{}", request.json ? dump_json(json) + '\n'
+                                : (terminal.interactive ? "\n" : "") +
+                                      fit_text(result, command_with_recipe(request, recipe_file), terminal));
+  return result.chosen ? 0 : 1;
+}
+
 void write_tune_result(const TuneRequest& request, tune::Result result, const Json& protection,
                        const fs::path& folder) {
   const fs::path recipe_file = folder / "recipe.json";
   result.recipe.speedup = result.total_gain().factor;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
-  Json json = json_without_secrets(tune::result_json(result, request.words, recipe_file));
-  // A path is to be used as it stands, whatever it looks like.
-  json["recipe"] = recipe_file.string();
-  json["protection"] = protection;
-  write_file(folder / "tune.json", dump_json(json) + '\n');
-
-  std::vector<std::string> use = {"torchpulse", "run", "--recipe", recipe_file.string()};
-  if (!request.words.front().ends_with(".py")) use.emplace_back("--");
-  use.insert(use.end(), request.words.begin(), request.words.end());
+  const Json json = write_document(tune::result_json(result, request.words, recipe_file), protection, folder);
   const Terminal terminal = Terminal::of(STDOUT_FILENO);
   fmt::print("{}", request.json ? dump_json(json) + '\n'
-                                : (terminal.interactive ? "\n" : "") + tune_text(result, shell_join(use), terminal));
+                                : (terminal.interactive ? "\n" : "") +
+                                      tune_text(result, command_with_recipe(request, recipe_file), terminal));
   if (!request.html.empty()) write_file(request.html, tune_page(json));
 }
 
@@ -228,6 +270,10 @@ int tune_verb(Arguments& arguments) {
   guard.start({folder / "trial-logs"});
   stop_tuning_on_signals();
   try {
+    if (request.fit) {
+      const tune::FitResult fitted = run_fit(request, guard.protection(), command, folder / "trial-logs");
+      return write_fit_result(request, fitted, guard.finish(), folder);
+    }
     const tune::Result result = run_search(request, options, guard.protection(), command, folder / "trial-logs");
     write_tune_result(request, result, guard.finish(), folder);
   } catch (const tune::BaselineError& error) {

@@ -1,4 +1,4 @@
-// The most that a GPU can do, from its design. docs/gpu-time.md gives the sources.
+// The most that a GPU can do, from its design. docs/gpu-time.md gives the method.
 #pragma once
 
 #include <optional>

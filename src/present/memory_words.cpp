@@ -6,6 +6,11 @@
 
 namespace torchpulse {
 
+const char* memory_heading(const MemoryAccount& memory) {
+  if (memory.note && memory.note->failed_in) return "What filled the memory when it ran out";
+  return memory.process_bytes ? "The tensors of a step, at their peak" : "What fills the memory at its peak";
+}
+
 std::vector<std::string> memory_sentences(const MemoryAccount& memory) {
   // Further from the measured batch, small errors would dwarf the answer.
   constexpr int64_t kFarthest = 100;
@@ -22,8 +27,8 @@ std::vector<std::string> memory_sentences(const MemoryAccount& memory) {
   } else if (memory.advised_batch >= kFarthest * *memory.batch) {
     sentences.push_back(fmt::format("A batch {} times as large should still fit in {}.", kFarthest, limit));
   } else {
-    sentences.push_back(
-        fmt::format("A batch of about {} should fit in {}.", format_count(*memory.largest_batch), limit));
+    sentences.push_back(fmt::format("A batch of about {} (now {} a call) should fit in {}.",
+                                    format_count(*memory.largest_batch), format_count(*memory.batch), limit));
     if (memory.advised_batch < memory.largest_batch)
       sentences.back() +=
           fmt::format(" Above about {}, a Mac may swap.", format_count(memory.advised_batch.value_or(0)));

@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "analysis/memory_account.h"
 #include "analysis/recipe_status.h"
 #include "analysis/summary.h"
 #include "knowledge/features.h"
@@ -25,6 +26,7 @@ struct Plan {
   bool awaits_training = false;            // steps count only from the first backward pass
   std::string reseed;                      // to see what chance alone does to the losses: "all" or "after-first-step"
   std::optional<double> mps_memory_share;  // of Metal's recommended working set
+  int64_t batch_parts = 1;                 // only the first of so many parts of a batch records gradients
 };
 
 // A random generator that a dataset or its collator holds.
@@ -87,6 +89,7 @@ struct Measurement {
   std::optional<int64_t> resting_memory_bytes;  // the part that stays between steps
   Losses losses;
   Summary summary;
+  MemoryAccount memory;
   ScriptFacts facts;
   std::vector<std::string> warnings;
   std::vector<SettingStatus> statuses;

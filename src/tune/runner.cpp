@@ -40,6 +40,10 @@ void use_plan(const Plan& plan, const fs::path& result, RecordOptions& options) 
                                               -1);
   environment["PYTHONHASHSEED"] = environment_variable("PYTHONHASHSEED").value_or("0");
   environment["PYTHONUNBUFFERED"] = "1";
+  if (plan.batch_parts > 1) {
+    options.plugins.emplace_back("torchpulse._trial.smaller");
+    environment["TORCHPULSE_TRIAL_PARTS"] = std::to_string(plan.batch_parts);
+  }
   if (const auto share = plan.mps_memory_share) {
     // PyTorch refuses a high watermark below its default low one, so both are set.
     environment["PYTORCH_MPS_HIGH_WATERMARK_RATIO"] = fmt::format("{:.3f}", *share);
@@ -155,6 +159,7 @@ void read_run(const Run& whole, Measurement& measurement) {
   const Run run = source_view(whole, whole.main().source);
   const Report report = analyze(run);
   measurement.summary = report.summary;
+  measurement.memory = report.memory;
   measurement.statuses = recipe_status(run.info, run.main());
   ScriptFacts& facts = measurement.facts;
   for (const Finding& finding : with_silenced(report)) facts.findings.insert(finding.id);

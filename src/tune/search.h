@@ -1,7 +1,7 @@
 // The search for faster settings: each candidate is tried on top of the best so far, and the winner is confirmed.
 #pragma once
 
-#include "base/error.h"
+#include "tune/baseline_error.h"
 #include "tune/lab.h"
 
 namespace torchpulse::tune {
@@ -10,13 +10,6 @@ struct SearchOptions {
   std::set<std::string> skipped;  // settings that are not to be tried
   double reserve_s = 0;           // of the budget, for what follows the search
   std::function<void(const Trial&)> on_verdict = [](const Trial&) {};
-};
-
-// The script could not be measured as it is.
-struct BaselineError : Error {
-  BaselineError(const std::string& message, std::string scripts_output)
-      : Error(message), output(std::move(scripts_output)) {}
-  std::string output;
 };
 
 // Throws BaselineError.

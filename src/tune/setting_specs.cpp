@@ -144,6 +144,30 @@ void print_compile(const Value& value, CodeWriter& code) {
   code.caution("A compiled model takes no gradient penalty, and ignores hooks that are added later.");
 }
 
+void print_recomputing(const Value& value, CodeWriter& code) {
+  if (code.option(TrainingOption::gradient_checkpointing)) return;
+  const std::string blocks = value == Value(int64_t{100}) ? "each" : fmt::format("the first {}%", python_value(value));
+  code.after_options(fmt::format("# In the model's forward(), for {} of its repeated blocks:", blocks));
+  code.after_options("x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)");
+  code.caution("Without the recipe, a recomputed BatchNorm updates its statistics twice a step.");
+  if (code.backend().device == DeviceKind::mps)
+    code.caution("Without the recipe, restore torch.mps.get_rng_state() for a recomputed dropout.");
+}
+
+void print_micro_batches(const Value& value, CodeWriter& code) {
+  code.option(TrainingOption::batch_size, "batch_size // " + python_value(value));
+  code.option(TrainingOption::accumulation, "accumulation_steps * " + python_value(value));
+}
+
+void print_expandable_segments(const Value& value, CodeWriter& code) {
+  code.set_up(fmt::format("# run it with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:{}", python_value(value)));
+}
+
+void print_cache_flush(const Value& value, CodeWriter& code) {
+  code.after_loss(fmt::format("if torch.mps.driver_allocated_memory() > {} * 2**20:", python_value(value)));
+  code.after_loss("    torch.mps.empty_cache()  # after optimizer.step()");
+}
+
 }  // namespace
 
 const std::vector<SettingSpec>& setting_specs() {
@@ -188,6 +212,13 @@ const std::vector<SettingSpec>& setting_specs() {
        .slow_first_use = FirstUse::compiles,
        .needs = compile_feature,
        .print = print_compile},
+      {.name = "activation_checkpointing", .values = {.lowest = 1, .highest = 100}, .print = print_recomputing},
+      {.name = "micro_batches",
+       .values = {.lowest = 2, .highest = int64_t{1} << 20},
+       .moves_random_stream = RandomShift::while_training,
+       .print = print_micro_batches},
+      {.name = "expandable_segments", .print = print_expandable_segments},
+      {.name = "flush_cache_above", .values = {.lowest = 1, .highest = int64_t{1} << 30}, .print = print_cache_flush},
   };
   return specs;
 }

@@ -20,30 +20,6 @@ std::string name_of(const Trial& trial) {
   return trial.settings.empty() ? "the script as it is" : settings_text(trial.settings);
 }
 
-[[noreturn]] void refuse_baseline(const Measurement& run) {
-  switch (run.outcome) {
-    case Outcome::distributed:
-      throw BaselineError(fmt::format("tune measures one training process, and this command starts {}; tune the script "
-                                      "by itself or with --nproc-per-node 1, then give the recipe to every rank with: "
-                                      "torchpulse run --recipe FILE -- torchrun ...",
-                                      run.detail),
-                          "");
-    case Outcome::interrupted:
-      throw BaselineError("interrupted before the script had been measured once", "");
-    case Outcome::timed_out:
-      throw BaselineError("the first run of the script was " + run.detail, run.output);
-    default:
-      if (run.too_short) {
-        const char* remedy = run.steps == 0 || run.facts.training_ahead
-                                 ? "give it arguments with which it trains, and does not resume a finished run"
-                                 : "let it train for longer";
-        throw BaselineError(fmt::format("the script cannot be tuned: {}; {}", run.detail, remedy), run.output);
-      }
-      if (run.obstructed) throw BaselineError(run.detail, run.output);
-      throw BaselineError("the script fails by itself, with no setting changed: " + run.detail, run.output);
-  }
-}
-
 std::string reseed_between(const Trial& trial, const Trial& reference) {
   Settings change = trial.settings;
   for (const auto& entry : reference.settings) {

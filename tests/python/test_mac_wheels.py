@@ -25,6 +25,7 @@ SAID_BY_METAL = {"Insufficient Memory", "Impacting Interactivity", "GPU Hang", "
 # What only one of the two releases has. The code that uses it tests the release, or another name.
 ONLY_IN = {
     "torch.accelerator": NEWEST,
+    "_accelerator_setAllocatorSettings": NEWEST,
     "torch.amp.is_autocast_available": NEWEST,
     "_is_fx_tracing_flag": OLDEST,
     "PYTORCH_MPS_FAST_MATH": NEWEST,

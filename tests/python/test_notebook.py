@@ -150,7 +150,7 @@ def test_a_notebook_on_the_simulated_mac(project, request):
     (shown,) = notebook.execute("%%torchpulse --out leak\n" + textwrap.dedent(cell))
     assert "mps (Apple M0)" in shown.data["text/plain"] and "memory-growth" in shown.data["text/html"]
     report = mac.report("leak")
-    assert (report["steps"]["count"], report["gpu"]["source"]) == (40, "sensors")
+    assert (report["steps"]["count"], report["gpu"]["source"]) == (40, "command-buffers")
     assert report["loss"]["last"] == notebook.value("kept[-1].mean().item()")
     (leak,) = (finding for finding in report["findings"] if finding["id"] == "memory-growth")
     assert "`kept`" in leak["evidence"] and "1.00 MiB a step" in leak["evidence"]

@@ -72,12 +72,12 @@ def problems(report):
 
 
 def check_busy(mac, report, steps):
-    """A reading covers 0.2 s or more, and those at the ends of the steady steps reach beyond them."""
+    """The buffers of the steady steps do not run in just the time that the host spends on those steps."""
     origin_s = report["run"]["start_unix_s"] - (time.time() - time.monotonic())
     first, last = steps[report["steps"]["warmup"]], steps[-1]
     start_s, end_s = origin_s + first["start_s"], origin_s + last["start_s"] + last["step_ms"] / 1000
     true_busy = mac.machine.busy(start_s * 1e9, end_s * 1e9)
-    assert report["gpu"]["source"] == "sensors"
+    assert report["gpu"]["source"] == "command-buffers"
     assert report["gpu"]["busy"] == pytest.approx(true_busy, abs=0.02 + 0.1 / (end_s - start_s))
 
 
@@ -151,9 +151,10 @@ def test_out_of_memory_after_a_leak(project):
     assert "RuntimeError: MPS backend out of memory" in result.stderr
     failure, findings = report["findings"][0], {finding["id"]: finding for finding in problems(report)}
     assert (failure["id"], failure["severity"]) == ("out-of-memory", "critical")
-    assert "Metal recommends at most 48.0 MiB. Memory had been growing by 512 KiB a step" in failure["evidence"]
+    assert "of the 81.6 MiB that MPS's high watermark allows" in failure["evidence"]
+    assert "Memory had been growing by 512 KiB a step" in failure["evidence"]
     assert line_of(mac, findings["memory-growth"]) == line
-    assert failure["advice"] == findings["memory-pressure"]["advice"]
+    assert "growth" in failure["advice"] and "memory-pressure" not in findings
 
 
 @pytest.mark.parametrize("shown", [1, pytest.param(0, marks=pytest.mark.long)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any, NamedTuple
 
 from torchpulse import _probe
@@ -60,7 +61,9 @@ def _learn(torch: Any) -> bool:
         products.append(torch.bmm(left, right))
         return int(products[-1]._cdata)
 
-    return _is_known_release(torch) and _probe.learn_operators(torch._C.__file__, left._cdata, right._cdata, multiply)
+    return _is_known_release(torch) and _probe.learn_operators(
+        sys.modules["torch._C"].__file__, left._cdata, right._cdata, multiply
+    )
 
 
 class OperatorTrace:
@@ -71,11 +74,13 @@ class OperatorTrace:
     def begin(self, device: Any, tensors_by_part: list[list[Any]]) -> None:
         """The tensors are the weights, the gradients and the optimizers' state. `device` is None for the CPU."""
         torch, native = self._torch, self._torch._C
-        # A mode, a transform or a profiler of the script's would see the operators that the probe learns from.
-        is_watched = native._len_torch_dispatch_stack() or native._functorch.peek_interpreter_stack() is not None
+        # A transform or a profiler of the script's would see the operators that the probe learns from.
+        is_watched = native._functorch.peek_interpreter_stack() is not None
         if not self._is_learned and not is_watched and not torch.autograd._profiler_enabled():
             self._is_learned = True
-            if not _learn(torch):
+            with native._DisableTorchDispatch():
+                is_known = _learn(torch)
+            if not is_known:
                 notes.HookFailed(hook="operators", error="this PyTorch is laid out in an unknown way").send()
         addresses = [[tensor._cdata for tensor in tensors] for tensors in tensors_by_part]
         _probe.begin_trace(device.type if device else "cpu", (device and device.index) or 0, addresses)

@@ -15,7 +15,8 @@ from torchpulse._recipe import status
 
 # The modules that apply settings. Each names its own in SETTINGS, with the reason why one may find nothing to act on,
 # and has a `configure(settings)`.
-_APPLIERS = ("switches", "cpu", "optimizers", "batch_size", "loaders", "models")
+_APPLIERS: tuple[str, ...] = ("switches", "cpu", "optimizers", "batch_size", "loaders", "models")
+_APPLIERS += ("allocator", "micro_batches", "recomputing")
 # What a recipe passes along with its settings.
 _DETAILS = {"batch_replaces", "tested_loader"}
 

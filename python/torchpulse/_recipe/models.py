@@ -49,7 +49,7 @@ _calls = _Calls()
 _main_purposes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
-def _is_captured() -> bool:
+def is_captured() -> bool:
     """Whether the call is being traced, exported or transformed. What comes of that must be the script's own model."""
     if is_compiling():
         return True
@@ -99,7 +99,7 @@ class _Model:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
-        if _is_captured() or _calls.depth > 0:
+        if is_captured() or _calls.depth > 0:
             return self._plain(module, *args, **kwargs)
         _calls.depth += 1
         try:
@@ -233,7 +233,7 @@ def configure(settings: dict[str, Any]) -> None:
         vars(module)["_compiled_call_impl"] = own if is_exported else _Model(module, settings, half, own)
 
     def first_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_captured():
+        if is_captured():
             return self._call_impl(*args, **kwargs)
         adopt(self)
         return (vars(self)["_compiled_call_impl"] or self._call_impl)(*args, **kwargs)

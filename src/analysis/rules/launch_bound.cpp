@@ -73,7 +73,8 @@ NoteCount batch_size_that_was_set(const RuleInput& input) {
 // The size to raise is that of one batch. A step that accumulates gradients has the samples of several.
 std::string larger_batch_advice(const RuleInput& input) {
   const auto limit = std::min(input.memory.limit_bytes, input.rank.device.memory_limit_bytes);
-  if (limit > 0 && input.summary.peak_allocated_bytes > *limit / 4 * 3)
+  const auto taken = input.on_cuda() ? input.summary.peak_reserved_bytes : std::nullopt;
+  if (limit > 0 && std::max(taken, input.summary.peak_allocated_bytes) > *limit / 4 * 3)
     return "A larger batch would help, but the GPU's memory has little room for one.";
   const NoteCount batch = batch_size_that_was_set(input);
   const bool accumulates = has_several_backward_passes(input) && batch && input.summary.batch_size >= 2 * *batch;

@@ -104,10 +104,10 @@ std::string advice_by_account(const RuleInput& input) {
   std::optional<int64_t> batch =
       memory.advised_batch > 0 && memory.advised_batch < memory.batch ? memory.advised_batch : std::nullopt;
   if (batch > 16) batch = *batch / 8 * 8;
-  return use_less_memory(input, batch ? fmt::format(" from {} to about {}", format_count(memory.batch.value_or(0)),
-                                                    format_count(*batch))
-                                      : "") +
-         std::string(kFit);
+  return use_less_memory(
+             input,
+             batch ? fmt::format(" from {} to {}", format_count(memory.batch.value_or(0)), format_count(*batch)) : "") +
+         (batch ? " That size is a cautious guess; a run with it tells the largest." : "") + std::string(kFit);
 }
 
 // Adds the likeliest cause, with its remedy.

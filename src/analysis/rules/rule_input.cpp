@@ -55,8 +55,12 @@ RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
     if (!loader || note.training.is_true() || !loader->training.is_true()) loader = note;
   }
   step = mean_step(*this);
-  if (on_gpu() && summary.gpu_busy && summary.mean_ms)
-    step.gpu = std::clamp((*summary.gpu_busy - summary.gpu_copying) * *summary.mean_ms * kMillisecond, 0.0, step.time);
+  if (!on_gpu() || !summary.gpu_busy || !summary.mean_ms) return;
+  const double gpu_ns = (*summary.gpu_busy - summary.gpu_copying) * *summary.mean_ms * kMillisecond;
+  // A host that runs ahead has shorter steps than the GPU.
+  if (summary.gpu_source != "sensors")
+    step.time = std::max(step.time, gpu_ns * (1 - summary.phases[Phase::evaluation]));
+  step.gpu = std::clamp(gpu_ns, 0.0, step.time);
 }
 
 std::span<const SensorSample> RuleInput::steady_sensors() const {

@@ -122,7 +122,7 @@ std::string known_remedy(const RuleInput& input, const Hotspot& spot, bool is_fa
     if (work->flops == 0 && work->time > spot.time / 50) passes.insert(work->op);
   }
   if (passes.size() < 3 || !mostly([](auto& it) { return it.flops == 0; }) ||
-      !input.backend.supports(Feature::compile_training))
+      !input.backend.supports(Feature::compile_training) || input.on_mps())
     return "";
   return "Each of its operators reads and writes whole tensors. torch.compile can fuse them into one pass, and so does "
          "a built-in function, if PyTorch has one for this.";

@@ -120,7 +120,7 @@ void trace_looks(TraceWriter& trace, Track parent, const Rank& rank) {
   Lanes phases(trace, parent, "Host phases"), operators(trace, parent, "Host operators"),
       kernels(trace, parent, "Kernels");
   for (const KernelWindow& window : rank.windows) {
-    if (window.busy_ns <= 0) continue;
+    if (window.busy_ns <= 0 && window.kernels.empty()) continue;
     if (!windows) windows = trace.track(parent, "Kernel windows");
     trace.slice(*windows, window.start_ns, window.end_ns - window.start_ns, "kernel window",
                 {{"kernels", static_cast<double>(window.kernel_count)},

@@ -51,7 +51,8 @@ Html lines_section(const Rank& rank, const Report& report) {
     costs.push_back({line_name(costly.site->location, phase, costly.site->call), costly.cost_share, phase});
   }
   return section(report.gpu.empty() ? "Costliest lines" : "Costliest lines on the host", cost_table("Line", costs),
-                 "Of the wall time of all steps but the first");
+                 report.gpu.empty() ? "Of the wall time of all steps but the first"
+                                    : "Of the wall time. The host may wait for a busy GPU at any line");
 }
 
 Html gpu_table(const std::string& heading, const std::vector<GpuCost>& all, std::string_view unnamed = "") {
@@ -67,6 +68,10 @@ Html gpu_table(const std::string& heading, const std::vector<GpuCost>& all, std:
 
 Html columns(const Html& first, const Html& second) {
   return markup(R"(<div class="columns">{}{}</div>)", first, second);
+}
+
+Html key_entry(std::string_view colour, std::string_view name, const std::string& figure) {
+  return markup(R"html(<li style="--colour:var(--{})"><span>{}</span><b>{}</b></li>)html", colour, name, figure);
 }
 
 // For a run of an earlier release, which has only a list of kernels.
@@ -107,10 +112,16 @@ Html gpu_sections(const Rank& rank, const GpuAccount& gpu) {
   std::string rates = format_duration(gpu.time) + " a step";
   if (gpu.flops_per_s) rates += ", " + format_flops(*gpu.flops_per_s) + "/s";
   if (gpu.peak_share) rates += fmt::format(", {} of its {} peak", format_share(gpu.peak_share), gpu.peak_type);
+  Html key;
+  for (size_t phase = 0; phase < kPhaseCount; ++phase) {
+    if (gpu.phases[phase] >= kLeastListedShare)
+      key += key_entry(kPhaseNames[phase], kPhaseNames[phase], format_share(gpu.phases[phase]));
+  }
   if (gpu.is_estimate) rates += ". Shares are estimates";
   return section("Where the GPU's time goes",
-                 card(phase_bar(gpu.phases)) + gpu_table("Line, with its backward pass", gpu.lines) +
-                     columns(gpu_table("Operator", gpu.operators), gpu_table("Kernel", gpu.kernels)),
+                 card(phase_bar(gpu.phases) + markup(R"(<ul class="key">{}</ul>)", key)) +
+                     gpu_table("Line, with its backward pass", gpu.lines) + gpu_table("Operator", gpu.operators) +
+                     gpu_table("Kernel", gpu.kernels),
                  rates) +
          section("Layers on the GPU", card(layer_icicle(gpu)), "Repeated blocks are summed, and marked with a star") +
          section("One step", card(step_picture(rank, gpu.is_estimate)), "Point at a bar for its name and its line") +
@@ -119,7 +130,7 @@ Html gpu_sections(const Rank& rank, const GpuAccount& gpu) {
 }
 
 Html memory_section(const MemoryAccount& memory) {
-  constexpr std::array kColours = {"forward", "backward", "optimizer", "data", "other", "line"};
+  constexpr std::array kColours = {"forward", "backward", "optimizer", "data", "other", "transfer"};
   const auto total = static_cast<double>(memory.tensor_bytes() + memory.cached_bytes.value_or(0));
   if (!memory.note || total <= 0) return {};
   Html pieces, key;
@@ -128,24 +139,23 @@ Html memory_section(const MemoryAccount& memory) {
     if (!(bytes > 0)) continue;
     pieces += markup(R"html(<i style="width:{:.2f}%;background:var(--{})" title="{}"></i>)html",
                      100 * static_cast<double>(*bytes) / total, kColours[i], MemoryAccount::kPartNames[i]);
-    key += markup(R"html(<li style="--colour:var(--{})"><span>{}</span><b>{}</b></li>)html", kColours[i],
-                  MemoryAccount::kPartNames[i], format_bytes(bytes));
+    key += key_entry(kColours[i], MemoryAccount::kPartNames[i], format_bytes(bytes));
   }
   const auto table = [total](const char* heading, const std::vector<MemoryHolder>& holders) {
     std::vector<Cost> costs;
     for (const MemoryHolder& it : holders) {
       const std::string size = format_bytes(it.bytes);
-      costs.push_back({it.location ? line_name(*it.location, size) : cost_name(size + " · " + it.type, it.name),
+      costs.push_back({it.location ? line_name(*it.location, size)
+                                   : cost_name(it.type == it.name ? size : size + " · " + it.type, it.name),
                        static_cast<double>(it.bytes) / total, "data"});
     }
     return cost_table(heading, costs);
   };
   const Html picture = markup(R"(<div class="stack">{}</div><ul class="key">{}</ul>)", pieces, key);
-  return section(
-      memory.note->failed_in ? "What filled the memory when it ran out" : "What fills the memory at its peak",
-      card(picture + notices(memory_sentences(memory))) +
-          columns(table("Made by line", memory.lines), table("Made by layer", memory.layers)),
-      format_bytes(total) + " in all");
+  return section(memory_heading(memory),
+                 card(picture + notices(memory_sentences(memory))) + table("Made by line", memory.lines) +
+                     table("Made by layer", memory.layers),
+                 format_bytes(total) + " in all");
 }
 
 Html cost_sections(const Rank& rank, const Report& report) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "present/html/parts.h"
@@ -62,7 +63,6 @@ struct Branch {
 void lay_out(const Branch& parent, const std::string& path, double left, size_t depth, const GpuAccount& gpu,
              std::vector<std::vector<Piece>>& lanes) {
   constexpr size_t kDeepest = 8;
-  constexpr std::array kColours = {"forward", "transfer", "backward", "evaluation", "data", "checkpoint"};
   std::vector<const std::pair<const std::string, Branch>*> children;
   for (const auto& child : parent.children) children.push_back(&child);
   std::stable_sort(children.begin(), children.end(),
@@ -73,7 +73,8 @@ void lay_out(const Branch& parent, const std::string& path, double left, size_t 
     if (lanes.size() == depth) lanes.emplace_back();
     const std::string type = branch.type.empty() || name.starts_with(branch.type) ? "" : " " + branch.type;
     lanes[depth].push_back(
-        {left, branch.share, kColours[depth % kColours.size()], name + type + " " + format_share(branch.share),
+        {left, branch.share, "transfer",
+         (name == "*" ? branch.type + "*" : name + type) + " " + format_share(branch.share),
          path + name + type + " · " + format_share(branch.share) + " · " + format_duration(branch.share * gpu.time)});
     lay_out(branch, path + name + ".", left, depth + 1, gpu, lanes);
     left += branch.share;
@@ -86,7 +87,13 @@ Html step_picture(const Rank& rank, bool is_estimate) {
   const auto window =
       std::find_if(rank.windows.begin(), rank.windows.end(), [](auto& it) { return step_to_show(it).has_value(); });
   if (window == rank.windows.end()) return {};
-  const Stretch step = step_to_show(*window).value_or(Stretch());
+  Stretch step = step_to_show(*window).value_or(Stretch());
+  // The start of the tracing is no part of a usual step.
+  int64_t first_ns = step.to_ns;
+  for (const HostSpan& span : window->spans) {
+    if (span.depth > 0 && step.holds(span.start_ns)) first_ns = std::min(first_ns, span.start_ns);
+  }
+  if (step.from_ns <= window->start_ns + kMillisecond && first_ns < step.to_ns) step.from_ns = first_ns;
   int64_t end_ns = step.to_ns + 1;
   for (const Kernel& kernel : window->kernels) {
     if (step.holds(launch_of(*window, kernel))) end_ns = std::max(end_ns, kernel.start_ns + kernel.duration_ns);
@@ -121,7 +128,8 @@ Html step_picture(const Rank& rank, bool is_estimate) {
   return markup(R"(<div class="lanes">{}{}{}<span></span><p><small>0</small><small>{}</small></p></div>)",
                 lane("Host", phases), lane("Launches", operators), lane("GPU", kernels),
                 format_duration(end_ns - step.from_ns)) +
-         notices({std::string("Grey is the work of other steps. The host is slower while it is traced.") +
+         notices({std::string("The colours are those of the phases. A pale bar is of another step. The host is slower "
+                              "while it is traced.") +
                   (is_estimate ? " Metal times whole command buffers, and the parts of one are estimates." : "")});
 }
 

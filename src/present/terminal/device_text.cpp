@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "present/memory_words.h"
@@ -26,8 +28,10 @@ std::string layer_words(const std::string& name, const std::string& type) {
 void add_gpu_time(TextPage& page, const GpuAccount& gpu) {
   if (gpu.empty()) return;
   const char* about = gpu.is_estimate ? "~" : "";
-  page.heading("Where the GPU's time goes");
-  for (size_t phase = 0; phase < kPhaseCount; ++phase) {
+  // A whole step that is one CUDA graph has no phases.
+  const bool has_phases = *std::max_element(gpu.phases.begin(), gpu.phases.end()) < 0.995;
+  if (has_phases) page.heading("Where the GPU's time goes");
+  for (size_t phase = 0; has_phases && phase < kPhaseCount; ++phase) {
     const double share = gpu.phases[phase];
     if (share >= 0.005) page.share_row(std::string(kPhaseNames[phase]), share, format_duration(share * gpu.time));
   }
@@ -39,6 +43,14 @@ void add_gpu_time(TextPage& page, const GpuAccount& gpu) {
   for (const GpuCost& layer : first_few(gpu.layers, 3))
     page.text += fmt::format("  {:>4}  {}\n", about + format_share(layer.share),
                              clip(layer_words(layer.name, layer.type), page.width - 8));
+  // A whole model may be one line, and a graph or a compiled model is one operator.
+  if (gpu.lines.empty() || gpu.lines.front().share < 0.8) return;
+  const bool by_kernel = !gpu.is_estimate && gpu.operators.front().share >= 0.8;
+  const auto parts = first_few(by_kernel ? gpu.kernels : gpu.operators, 4);
+  if (parts.size() > 1) page.heading(by_kernel ? "Costliest kernels" : "Costliest operators");
+  for (const GpuCost& part : parts.size() > 1 ? parts : parts.first(0))
+    page.text +=
+        fmt::format("  {:>4}  {}\n", about + format_share(part.share), clip(printable(part.name), page.width - 8));
 }
 
 void add_idle_lines(TextPage& page, const GpuAccount& gpu) {
@@ -51,7 +63,7 @@ void add_idle_lines(TextPage& page, const GpuAccount& gpu) {
 
 void add_memory_parts(TextPage& page, const MemoryAccount& memory) {
   if (!memory.note || memory.tensor_bytes() <= 0) return;
-  page.heading(memory.note->failed_in ? "What filled the memory when it ran out" : "What fills the memory at its peak");
+  page.heading(memory_heading(memory));
   const auto parts = memory.parts();
   const auto total = static_cast<double>(memory.tensor_bytes() + memory.cached_bytes.value_or(0));
   for (size_t i = 0; i < parts.size(); ++i) {

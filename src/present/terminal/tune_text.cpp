@@ -114,8 +114,43 @@ std::vector<std::string> evidence(const Result& result) {
   return sentences;
 }
 
+std::string how_to_use(const std::string& use, const std::vector<std::string>& code, const Terminal& terminal) {
+  std::string text =
+      "\nUse it with no edit:\n  " + terminal.paint(Ink::cyan, printable(use)) + "\n\nOr without torchpulse:\n";
+  for (const std::string& line : code) text += "  " + printable(line) + '\n';
+  return text;
+}
+
+std::string fit_trial_name(const FitTrial& trial) {
+  return trial.settings.empty() ? "the script as it is" : settings_text(trial.settings);
+}
+
 }  // namespace
 }  // namespace tune
+
+std::string tune_verdict_line(const tune::FitTrial& trial, const Terminal& terminal) {
+  const bool fits = trial.verdict == tune::Verdict::accepted;
+  return fmt::format("{}: {}{}", tune::fit_trial_name(trial),
+                     fits ? terminal.paint(Ink::green, "fits") : tune::verdict_text(trial.verdict, terminal),
+                     trial.memory_bytes ? ", " + format_bytes(trial.memory_bytes) : "");
+}
+
+std::string fit_text(const tune::FitResult& result, const std::string& use, const Terminal& terminal) {
+  const auto figures = [](const auto&... cells) { return fmt::format("{:>9} {:>10}  ", cells...); };
+  std::string text = terminal.paint(
+      Ink::bold, fmt::format("{}{:<{}}  Trial", figures("Step", "Memory"), "Verdict", tune::kVerdictColumns));
+  text += '\n';
+  for (const tune::FitTrial& trial : result.trials) {
+    const std::string start = figures(tune::duration_text(trial.step_s), format_bytes(trial.memory_bytes));
+    text += tune::hanging(start + tune::verdict_text(trial.verdict, terminal, tune::kVerdictColumns) + "  ",
+                          display_width(start) + tune::kVerdictColumns + 2,
+                          tune::with_detail(tune::fit_trial_name(trial), trial.detail), terminal);
+  }
+  const std::vector<std::string> sentences = result.sentences();
+  text += '\n' + terminal.paint(Ink::bold, tune::paragraph(sentences.front(), terminal));
+  for (size_t i = 1; i < sentences.size(); ++i) text += tune::paragraph(sentences[i], terminal);
+  return result.recipe.settings.empty() ? text : text + tune::how_to_use(use, result.code(), terminal);
+}
 
 std::string tune_verdict_line(const tune::Trial& trial, const Terminal& terminal) {
   const std::string step = trial.step_s ? ", " + tune::duration_text(trial.step_s) + " a step" : "";
@@ -135,12 +170,7 @@ std::string tune_text(const tune::Result& result, const std::string& use, const 
   text += '\n' + terminal.paint(Ink::bold, tune::paragraph(result.summary(), terminal));
   for (const std::string& sentence : tune::evidence(result)) text += tune::paragraph(sentence, terminal);
   for (const std::string& note : result.notes) text += tune::paragraph(note, terminal);
-  if (result.recipe.settings.empty()) return text;
-  text += "\nUse it with no edit:\n  " + terminal.paint(Ink::cyan, printable(use)) + "\n\nOr without torchpulse:\n";
-  for (const std::string& line : result.code()) {
-    text += "  " + printable(line) + '\n';
-  }
-  return text;
+  return result.recipe.settings.empty() ? text : text + tune::how_to_use(use, result.code(), terminal);
 }
 
 }  // namespace torchpulse

@@ -22,6 +22,7 @@ class Doctor : public testing::Test {
     const Ask ask = [&](const std::string& call, const Json& arguments) -> Reply {
       if (errors.contains(call)) return {.error = errors[call]};
       if (call == "fit") return {.value = arguments["device"] == "cpu" ? cpu_fit : gpu_fit};
+      if (call == "command_buffers") return {.value = ""};
       const Json answers = {
           {"python", python}, {"locate", location}, {"load", torch}, {"backends", backends}, {"tensor", tensor}};
       return {.value = answers.at(call)};

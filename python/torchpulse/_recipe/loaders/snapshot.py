@@ -161,10 +161,10 @@ class Snapshot:
     def _visit_natives(self, label: str, objects: list[Any], own: bool) -> None:
         if isinstance(objects[0], mmap.mmap):  # the same pages in every process
             return
-        start = time.perf_counter_ns()
+        start = time.thread_time_ns()  # on a busy machine the wall clock would make a small object look large
         checksums = set(_pickled(objects))
         if not checksums & {None, fingerprint.TOO_LARGE}:
-            self._watches.append(Watch(label, own, lambda: _pickled(objects), time.perf_counter_ns() - start))
+            self._watches.append(Watch(label, own, lambda: _pickled(objects), time.thread_time_ns() - start))
         elif own and None in checksums:
             self._refuse(f"{label} keeps its state in native code, where a change would go unseen")
         else:
