@@ -6,6 +6,7 @@ import pickle
 import random
 import sys
 
+import pytest
 import torch
 from forked import in_a_fork
 from torch import nn
@@ -109,14 +110,16 @@ def train(name, settings):
         for weight in model.parameters():
             weight.data -= 0.001 * (0 if weight.grad is None else weight.grad)
     model = pickle.loads(pickle.dumps(copy.deepcopy(model.cpu())))
-    state = {key: value.tolist() for key, value in model.state_dict().items()}
+    state = [number for value in model.state_dict().values() for number in value.flatten().tolist()]
     counts = [(it.calls, it.history) for it in model.modules() if isinstance(it, Block)], getattr(model, "seen", None)
-    return len(saved), (state, counts, random.random(), torch.rand((), device=DEVICE).item())
+    return len(saved), state, (counts, random.random(), torch.rand((), device=DEVICE).item())
 
 
 if __name__ == "__main__":
     results = {}
     for name in MODELS:
         plain, tuned = (in_a_fork(train, name, it) for it in (None, {"activation_checkpointing": 100}))
-        results[name] = {"same": plain[1] == tuned[1], "saves_less": tuned[0] < plain[0] / 2}
+        # Gradients are added up in another order.
+        same = tuned[1:] == (pytest.approx(plain[1], abs=1e-5), plain[2])
+        results[name] = {"same": same, "saves_less": tuned[0] < plain[0] / 2}
     print(json.dumps(results))

@@ -73,8 +73,9 @@ def test_if_nothing_fits_it_says_how_much_is_needed(project):
     mac.write("train.py", TOO_BIG)
     words = ["--memory", "1MiB", "--only", "activation_checkpointing", "--out", "out", "train.py"]
     screen = mac.torchpulse("tune", *words, status=1).stdout
-    fit = json.loads((mac.folder / "out/tune.json").read_text())["fit"]
-    assert not fit["fits"] and fit["needed_bytes"] == pytest.approx(mac.machine.accounts()[-1].driver_bytes, rel=0.01)
+    result = json.loads((mac.folder / "out/tune.json").read_text())
+    plain, lean = (trial["peak_memory_bytes"] for trial in result["trials"])
+    assert not result["fit"]["fits"] and 2**20 < result["fit"]["needed_bytes"] == lean < plain / 3
     assert "No recipe makes it fit in 1.00 MiB" in screen and "The leanest trial needs" in screen
     assert not (mac.folder / "out/recipe.json").exists()
 

@@ -1,3 +1,4 @@
+#include "base/units.h"
 #include "findings/scenario.h"
 #include "store/reader.h"
 
@@ -50,7 +51,7 @@ TEST_P(OnAnH100, TheExpectedGainIsThatOfTheRemedy) {
 INSTANTIATE_TEST_SUITE_P(Recorded, OnAnH100, testing::Values("", "-sensors"));
 
 TEST(Recorded, EachFaultOfTheScoreboardHasItsCauseAndLine) {
-  for (const auto& [name, id, line] : {std::tuple("attention_by_hand", "slow-kernels", 19),
+  for (const auto& [name, id, line] : {std::tuple("hand_attention", "slow-kernels", 20),
                                        {"cudnn_benchmark_varying", "shape-churn", 20},
                                        {"empty_cache_each_step", "cache-flush", 26},
                                        {"loss_loop_boolean_masks", "slow-line", 26},
@@ -60,6 +61,48 @@ TEST(Recorded, EachFaultOfTheScoreboardHasItsCauseAndLine) {
     EXPECT_EQ(line_of(s.first()), line) << name;
   }
   EXPECT_TRUE(analyze(recorded("case-accumulate16").run).healthy);
+}
+
+// The figures beside ours are PyTorch's own, from benchmarks/gpu_account.py on the same H100.
+TEST(Recorded, TheGpusTimeIsThatOfPyTorchsProfiler) {
+  const Scenario s = recorded("account-trainer");
+  const Report report = analyze(s.run);
+  EXPECT_NEAR(*report.summary.mean_ms, 88.8, 1.5);
+  EXPECT_NEAR(*report.summary.gpu_busy, 0.879, 0.03);
+  EXPECT_EQ(report.gpu.lines.at(0).location->line, 40);
+  EXPECT_NEAR(report.gpu.lines.at(0).share, 0.419, 0.05);
+  EXPECT_TRUE(report.healthy);
+  EXPECT_TRUE(analyze(recorded("account-resnet50").run).healthy);
+}
+
+TEST(Recorded, AHostThatRunsAheadHasTheGpusSteps) {
+  const Summary summary = analyze(recorded("case-hand_attention").run).summary;
+  EXPECT_NEAR(*summary.mean_ms, 54.47, 0.5);
+  EXPECT_GT(summary.gpu_busy, 0.99);
+}
+
+TEST(Recorded, TheMemoryOfLoraIsThatOfPyTorchsSnapshot) {
+  const MemoryAccount memory = analyze(recorded("account-lora").run).memory;
+  EXPECT_NEAR(*memory.note->activations_bytes, 2239 * kMiB, 20 * kMiB);
+  EXPECT_NEAR(*memory.note->optimizer_bytes, 77 * kMiB, kMiB);
+  EXPECT_GT(memory.note->frozen_parameters, 10 * *memory.note->trainable_parameters);
+  // 25 ran, and 32 did not.
+  EXPECT_THAT(*memory.largest_batch, AllOf(testing::Ge(21), testing::Le(25)));
+}
+
+TEST(Recorded, EachShortageOfMemoryGetsItsOwnRemedy) {
+  const Scenario validation = recorded("case-oom_in_validation");
+  EXPECT_THAT(validation.problems(), ElementsAre("out-of-memory", "graph-kept"));
+  EXPECT_THAT(validation.first().advice, AllOf(HasSubstr("no_grad"), Not(HasSubstr("batch"))));
+  EXPECT_THAT(validation.first().evidence, HasSubstr("of the 6.00 GiB"));
+
+  const Scenario too_big = recorded("case-too_big");
+  EXPECT_THAT(too_big.first().evidence, HasSubstr("6.70 GiB of activations"));
+  EXPECT_THAT(too_big.first().advice, AllOf(HasSubstr("from 256 to"), HasSubstr("tune --fit")));
+
+  const Scenario pieces = recorded("case-oom_fragmentation");
+  EXPECT_THAT(pieces.problems(), ElementsAre("fragmentation", "memory-growth"));
+  EXPECT_THAT(pieces.first().advice, HasSubstr("expandable_segments"));
 }
 
 TEST(Recorded, CudaHabitsAreNoFaultOnCuda) {
