@@ -71,6 +71,11 @@ void Look::enter(Caller& caller, const void* key, uint32_t name, Tensors inputs,
     if (kind.is_backward_node) caller.last_node_ = frame.op;
     if (!kind.is_backward_node && frame.op >= 0) caller.sequence_.emplace_back(entry.next_node_number, frame.op);
   }
+  // Now, since an operator such as set_ may have freed an input's storage by its end.
+  if (counts_inputs_ && frame.op >= 0) {
+    for (const TensorFacts& input : inputs) storages.add(input, MemoryPart::other);
+  }
+  frame.known_blocks = storages.blocks().size();
   caller.frames_.push_back(frame);
 }
 
@@ -134,8 +139,7 @@ void Look::note_memory(const Caller::Frame& frame, Tensors outputs) {
   const Phase phase = operators_[static_cast<size_t>(frame.op)].phase;
   bool follows_activation = false, follows_batch = inputs.empty(), follows_weight = false;
   for (const TensorFacts& input : inputs) {
-    const StorageLog::Block* block =
-        counts_inputs_ ? storages.add(input, MemoryPart::other) : storages.find(input.storage);
+    const StorageLog::Block* block = storages.find(input.storage);
     follows_activation |= block && block->part == MemoryPart::activations;
     follows_weight |= block && block->part == MemoryPart::weights;
     follows_batch |= !block || block->part >= MemoryPart::activations;
@@ -145,9 +149,15 @@ void Look::note_memory(const Caller::Frame& frame, Tensors outputs) {
   const bool grows = phase != Phase::optimizer && (in_passes || follows_batch);
   for (const TensorFacts& output : outputs) {
     if (shares_storage(output, inputs) && !frame.accumulates_gradient) continue;
-    StorageLog::Block* block =
-        storages.add(output, is_activation ? MemoryPart::activations : MemoryPart::other, grows, frame.op);
+    const MemoryPart part = is_activation ? MemoryPart::activations : MemoryPart::other;
+    StorageLog::Block* block = storages.add(output, part, grows, frame.op);
     if (!block) continue;
+    // It may have handed its output to an inner operator, where that passed for a tensor from before the look.
+    if (block->made_by < 0 && block >= storages.blocks().data() + frame.known_blocks) {
+      block->part = part;
+      block->grows_with_batch = grows;
+      block->made_by = frame.op;
+    }
     if (frame.accumulates_gradient && block->part >= MemoryPart::activations) block->part = MemoryPart::gradients;
     if (frame.accumulates_gradient || (follows_weight && names_[frame.name - 1].kind.is_cast))
       block->grows_with_batch = false;

@@ -82,6 +82,7 @@ class Caller {
     int64_t start_ns = 0;
     std::array<TensorFacts, kMostInputs> inputs{};
     size_t input_count = 0;
+    size_t known_blocks = 0;  // so many were there before it began
     double inner_flops = 0, inner_bytes = 0;
   };
   struct Layer {

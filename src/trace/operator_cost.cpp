@@ -106,6 +106,7 @@ OperatorKind OperatorKind::of(std::string_view name) {
           .reads_nothing = name.ends_with("_like") || name.starts_with("new_") || is_among(name, {"fill_", "zero_"}),
           .writes_nothing = is_empty || only_describes,
           .gathers = is_among(name, {"embedding", "index", "index_select", "gather", "take"}),
+          .overwrites_first = name == "copy_",
           .plain_name = name};
 }
 
@@ -117,7 +118,8 @@ bool shares_storage(const TensorFacts& tensor, Tensors others) {
 double OperatorKind::traffic(Tensors inputs, Tensors outputs) const {
   const bool is_view = !writes_in_place && !flops && shares_storage(tensor_at(outputs, 0), inputs);
   if (is_backward_node || is_custom || writes_nothing || is_view || bytes_in(outputs) == 0) return 0;
-  return bytes_in(outputs) + (reads_nothing ? 0 : bytes_in(gathers ? outputs : inputs));
+  const Tensors read = gathers ? outputs : inputs.subspan(overwrites_first && !inputs.empty() ? 1 : 0);
+  return bytes_in(outputs) + (reads_nothing ? 0 : bytes_in(read));
 }
 
 }  // namespace torchpulse::trace

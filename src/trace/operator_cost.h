@@ -37,7 +37,8 @@ struct OperatorKind {
   bool is_backward_node = false, accumulates_gradient = false;
   bool is_batched_product = false, is_softmax = false, is_cast = false;
   bool writes_in_place = false, reads_nothing = false, writes_nothing = false, gathers = false;
-  std::string_view plain_name;  // a part of the name that it was made from
+  bool overwrites_first = false;  // its first input is not read
+  std::string_view plain_name;    // a part of the name that it was made from
 
   static OperatorKind of(std::string_view name);
   // The bytes that it reads and writes, if each tensor is passed over once. 0 for a view.
