@@ -1,6 +1,7 @@
 #include "probe/buffer_trace.h"
 
 #include <set>
+#include <utility>
 
 #include "probe/notes.h"
 #include "probe/operator_trace.h"
@@ -13,7 +14,7 @@ namespace {
 struct Watching {
   trace::BufferTotals totals;
   Collected collected;
-  int64_t missed_before = 0;
+  int64_t missed = 0;  // as the hook last had it
   std::set<int64_t> errors;
 
   std::shared_ptr<trace::Look> look;
@@ -33,12 +34,19 @@ void take_buffer(const trace::metal::Buffer& buffer) {
     watching.window.push_back({buffer.commit_ns, buffer.start_ns, buffer.end_ns});
 }
 
+void take_missed() {
+  const int64_t missed = trace::metal::missed(), count = missed - std::exchange(watching.missed, missed);
+  watching.totals.add_missed(count, now_ns());
+  watching.collected.buffers += count;
+  watching.collected.untimed += count;
+}
+
 }  // namespace
 
 std::string watch() {
   std::string obstacle = trace::metal::watch();
   trace::metal::take_ended();
-  watching = {.missed_before = trace::metal::missed()};
+  watching = {.missed = trace::metal::missed()};
   state.now.labels_buffers = obstacle.empty();
   return obstacle;
 }
@@ -72,6 +80,7 @@ Collected collect(bool is_last) {
     state.now.labels_buffers = false;
   }
   for (const trace::metal::Buffer& buffer : trace::metal::take_ended()) take_buffer(buffer);
+  take_missed();
   emit_rows(watching.totals.take(now_ns(), is_last));
   const int64_t oldest_ns = trace::metal::oldest_commit_ns();
   const bool has_ended = watching.look && watching.look->end_ns() != 0 && watching.window_end_ns != 0;
@@ -79,9 +88,8 @@ Collected collect(bool is_last) {
     const auto look = std::move(watching.look);
     operators::report(*look, trace::share_out_buffers(*look, std::move(watching.window)));
   }
-  const int64_t missed = trace::metal::missed() - watching.missed_before;
-  return {watching.look && watching.window_end_ns != 0, oldest_ns != 0, watching.collected.buffers + missed,
-          watching.collected.untimed + missed};
+  return {watching.look && watching.window_end_ns != 0, oldest_ns != 0, watching.collected.buffers,
+          watching.collected.untimed};
 }
 
 }  // namespace torchpulse::probe::buffers

@@ -34,6 +34,14 @@ class BufferTotals {
     if (phase == Phase::optimizer) row.optimizer_ns += busy_ns;
   }
 
+  // Buffers that the hook had no room for. They came after those that have been added.
+  void add_missed(int64_t count, int64_t now_ns) {
+    if (count == 0) return;
+    if (rows_.empty()) rows_.push_back({.age_ns = now_ns});
+    rows_.back().buffers += count;
+    rows_.back().untimed += count;
+  }
+
   // The last step stays, unless it `is_whole`.
   std::vector<wire::GpuStepRow> take(int64_t now_ns, bool is_whole) {
     const auto end = rows_.end() - (is_whole || rows_.empty() ? 0 : 1);

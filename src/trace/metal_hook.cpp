@@ -88,8 +88,10 @@ struct Block {
 
 // The thread that commits fills a slot, Metal's thread completes it, and the reader frees it.
 struct Slot {
+  enum class State : uint8_t { free, committed, ended };
+
   std::atomic<Id> in_flight{nullptr};
-  std::atomic<bool> has_ended{false};
+  std::atomic<State> state{State::free};
   Buffer buffer;
 };
 
@@ -103,6 +105,7 @@ struct Hook {
   Method<uint64_t> status;
   Method<double> start_time, end_time;
   Method<Id> error;
+  Selector code = nullptr;
   Method<void, const Block*> add_handler;
   Block handler{};
 
@@ -118,8 +121,9 @@ std::atomic<uint64_t> present_label{0};
 int64_t error_code(const Hook& hook, Id buffer) {
   const Runtime& runtime = hook.runtime;
   const Id error = hook.error(buffer);
-  const bool has_code = error && runtime.method(runtime.class_of(error), runtime.selector("code"));
-  const int64_t code = has_code ? send<int64_t>(runtime, error, "code") : 0;
+  void* method = error && hook.code ? runtime.method(runtime.class_of(error), hook.code) : nullptr;
+  if (!method) return -1;
+  const int64_t code = reinterpret_cast<int64_t (*)(Id, Selector)>(runtime.implementation(method))(error, hook.code);
   return code > 0 ? code : -1;
 }
 
@@ -141,7 +145,7 @@ void on_completion(void* /*block*/, Id buffer) {
     read_times(hook, buffer, slot.buffer);
     if (hook.status(buffer) == kFailed) slot.buffer.error = error_code(hook, buffer);
     slot.in_flight = nullptr;
-    slot.has_ended = true;
+    slot.state = Slot::State::ended;
     return;
   }
 }
@@ -158,6 +162,7 @@ void follow(Hook& hook, Id buffer) {
   } while (!hook.head.compare_exchange_weak(index, index + 1));
   Slot& slot = hook.slots[index % Hook::kSlots];
   slot.buffer = {.commit_ns = now_ns(), .label = present_label.load(std::memory_order_relaxed)};
+  slot.state = Slot::State::committed;
   slot.in_flight = buffer;
   hook.add_handler(buffer, &hook.handler);
 }
@@ -214,6 +219,7 @@ void install() {
   hook->start_time = {runtime, buffer, "GPUStartTime"};
   hook->end_time = {runtime, buffer, "GPUEndTime"};
   hook->error = {runtime, buffer, "error"};
+  hook->code = runtime.selector("code");
   hook->add_handler = {runtime, buffer, "addCompletedHandler:"};
   hook->handler = {symbol_in<void*>(apple::kSystemPath, "_NSConcreteGlobalBlock"), kIsGlobal, 0, on_completion,
                    &kDescriptor};
@@ -277,10 +283,10 @@ void set_label(uint64_t label) { present_label.store(label, std::memory_order_re
 std::vector<Buffer> take_ended() {
   std::vector<Buffer> ended;
   Hook* hook = installed.load();
-  while (hook && hook->slots[hook->tail % Hook::kSlots].has_ended.load()) {
+  while (hook && hook->slots[hook->tail % Hook::kSlots].state.load() == Slot::State::ended) {
     Slot& slot = hook->slots[hook->tail % Hook::kSlots];
     ended.push_back(slot.buffer);
-    slot.has_ended = false;
+    slot.state = Slot::State::free;
     ++hook->tail;
   }
   return ended;
@@ -290,7 +296,7 @@ int64_t oldest_commit_ns() {
   const Hook* hook = installed.load();
   if (!hook) return 0;
   const Slot& slot = hook->slots[hook->tail % Hook::kSlots];
-  return slot.in_flight.load() || slot.has_ended.load() ? slot.buffer.commit_ns : 0;
+  return slot.state.load() != Slot::State::free ? slot.buffer.commit_ns : 0;
 }
 
 int64_t missed() { return installed.load() ? installed.load()->missed.load() : 0; }

@@ -32,6 +32,9 @@ class Collected(NamedTuple):
 @functools.cache
 def obstacle() -> str:
     """Tries the hook in a child process, where a crash does no harm. Empty if it works."""
+    # In a bundled application, sys.executable would start the application again.
+    if not sys.executable or getattr(sys, "frozen", False):
+        return "there is no Python in which to try it"
     words = [sys.executable, "-I", "-S", "-c", _PROOF, _probe.__file__]
     try:
         child = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROOF_PATIENCE_S)
