@@ -144,6 +144,10 @@ void with_present_look(Visit visit) {
   if (tracing.look) visit(*tracing.look);
 }
 
+// A backward pass works with a copy of its thread's callbacks, and puts the old ones back. So they are left alone in
+// one: any that stay do nothing until the next look takes them off.
+bool may_change_callbacks() { return !inside_span(Call::backward); }
+
 // The script's own values and phases take their names from the same stock.
 uint32_t ring_name(const trace::Look& look, int64_t number) {
   constexpr size_t kMostNames = 2500;
@@ -165,7 +169,7 @@ void begin(TensorDevice device) {
   }
   own_state()->is_training_thread = true;
   state.now.is_traced = true;
-  if (layout.is_known()) operator_calls::listen({on_enter, on_leave, on_node});
+  if (layout.is_known() && may_change_callbacks()) operator_calls::listen({on_enter, on_leave, on_node});
   if (device.type != kCpuDevice) hurry_sampler();
 }
 
@@ -175,7 +179,7 @@ void add_tensor(const void* tensor, trace::MemoryPart part) {
 }
 
 std::shared_ptr<trace::Look> end(PyObject* free_weak_reference) {
-  operator_calls::stop_listening();
+  if (may_change_callbacks()) operator_calls::stop_listening();
   state.now.is_traced = false;
   std::shared_ptr<trace::Look> look;
   {
