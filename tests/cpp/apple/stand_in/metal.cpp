@@ -55,6 +55,7 @@ struct Error : Instance {
 };
 
 constexpr uint64_t kCommitted = 2, kCompleted = 4, kFailed = 5;
+constexpr int64_t kHeld = -1;  // as a time to report
 
 // Never destroyed, since its thread never ends. A buffer's memory is used again, as Metal's is.
 struct Driver {
@@ -70,6 +71,13 @@ struct Driver {
 };
 Driver& driver();
 
+void report(CommandBuffer* buffer) {
+  buffer->status = buffer->error != 0 ? kFailed : kCompleted;
+  for (const Block* handler : buffer->handlers) handler->invoke(handler, buffer);
+  const std::lock_guard guard(driver().lock);
+  driver().unused.push_back(buffer);
+}
+
 void complete_buffers() {
   std::unique_lock guard(driver().lock);
   for (;;) {
@@ -81,10 +89,8 @@ void complete_buffers() {
     }
     CommandBuffer* buffer = driver().in_flight.extract(driver().in_flight.begin()).mapped();
     guard.unlock();
-    buffer->status = buffer->error != 0 ? kFailed : kCompleted;
-    for (const Block* handler : buffer->handlers) handler->invoke(handler, buffer);
+    report(buffer);
     guard.lock();
-    driver().unused.push_back(buffer);
   }
 }
 
@@ -103,6 +109,7 @@ CommandBuffer* new_buffer(void* /*queue*/, const char* /*selector*/) {
 void commit(CommandBuffer* buffer, const char* /*selector*/) {
   if (buffer->status.exchange(kCommitted) >= kCommitted || (has_fault("crash") && !buffer->handlers.empty()))
     std::abort();
+  if (buffer->report_ns == kHeld) return;
   if (buffer->report_ns == 0) {
     buffer->start_ns = now_ns();
     buffer->report_ns = buffer->end_ns = buffer->start_ns + 50'000;
@@ -170,12 +177,19 @@ Driver* new_driver() {
   define(made->encoder, "endEncoding", ignore);
   define(
       made->error, "code", +[](Error* error, const char*) { return error->code; });
+  const auto unlock = [] { driver().lock.unlock(); };
+  pthread_atfork([] { driver().lock.lock(); }, unlock, unlock);
   return made;
 }
 
 Driver& driver() {
   static Driver* const made = new_driver();
   return *made;
+}
+
+// The hook, once that is installed.
+decltype(&commit) present_commit() {
+  return reinterpret_cast<decltype(&commit)>(driver().buffer.at("commit").function.load());
 }
 
 }  // namespace
@@ -204,8 +218,26 @@ void stand_in_commit(int64_t start_ns, int64_t end_ns, int64_t report_ns, int64_
   buffer->end_ns = end_ns;
   buffer->report_ns = report_ns;
   buffer->error = error;
-  reinterpret_cast<decltype(&commit)>(driver().buffer.at("commit").function.load())(buffer, "commit");
+  present_commit()(buffer, "commit");
 }
+
+void* stand_in_commit_held() {
+  CommandBuffer* buffer = new_buffer(nullptr, "");
+  buffer->report_ns = kHeld;
+  present_commit()(buffer, "commit");
+  return buffer;
+}
+
+void stand_in_report(void* held, int64_t start_ns, int64_t end_ns, int64_t error) {
+  auto* buffer = static_cast<CommandBuffer*>(held);
+  if (buffer->status != kCommitted) std::abort();
+  buffer->start_ns = start_ns;
+  buffer->end_ns = end_ns;
+  buffer->error = error;
+  report(buffer);
+}
+
+int stand_in_is_hooked() { return present_commit() != commit; }
 
 void stand_in_commit_work(int64_t start_ns, int64_t end_ns) {
   static std::atomic<int> count = 0;

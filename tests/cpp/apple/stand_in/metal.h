@@ -15,4 +15,11 @@ extern "C" {
 void stand_in_commit(int64_t start_ns, int64_t end_ns, int64_t report_ns, int64_t error);
 // The same for the simulated GPU's work, with the faults above.
 void stand_in_commit_work(int64_t start_ns, int64_t end_ns);
+
+// Commits a buffer that stays in flight until stand_in_report() runs its handlers, on the thread that calls that.
+void* stand_in_commit_held();
+void stand_in_report(void* held, int64_t start_ns, int64_t end_ns, int64_t error);
+
+// 1 if `commit` has been replaced.
+int stand_in_is_hooked();
 }
