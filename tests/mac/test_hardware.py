@@ -53,6 +53,27 @@ GPU_BOUND = """
         torchpulse.step(loss=product[0, 0].item())
 """
 
+# Large products keep the GPU at work from a step's start until its wait ends, so the script can tell the busy share.
+TIMED_BY_HAND = """
+    import json, sys, time, torch
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*[torch.nn.Linear(2048, 2048) for _ in range(4)]).to("mps")
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    inputs = torch.randn(8192, 2048, device="mps")
+    losses, works, steps = [], [], []
+    for _ in range(40):
+        start = time.monotonic()
+        optimizer.zero_grad()
+        loss = model(inputs).square().mean()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        works.append(time.monotonic() - start)
+        time.sleep(works[-1] * float(sys.argv[1]))
+        steps.append(time.monotonic() - start)
+    print(json.dumps({"losses": losses, "busy": sum(works[5:]) / sum(steps[5:])}))
+"""
+
 
 def output(*words):
     return subprocess.run(words, capture_output=True, text=True).stdout.strip()
@@ -107,7 +128,7 @@ def test_power_source_agrees_with_pmset(project, hardware):
 @pytest.mark.parametrize(("pause", "lowest", "highest"), [(0, 0.7, 1), (4, 0.08, 0.35)])
 def test_run_records_the_gpu_time_and_energy_of_its_process(project, hardware, pause, lowest, highest):
     project.write("train.py", TRAIN)
-    project.torchpulse("run", "train.py", pause)
+    project.torchpulse("run", "--gpu-timing", "sensors", "train.py", pause)
     report = project.report()
     print(report["device"], report["gpu"])
     assert report["device"]["type"] == "mps"
@@ -124,6 +145,26 @@ def test_a_gpu_bound_run_is_seen_as_such_however_long_its_command_buffers_are(pr
     print(report["steps"], report["gpu"])
     assert report["gpu"]["busy"] > 0.8
     assert "launch-bound" not in [finding["id"] for finding in report["findings"]]
+
+
+def test_doctor_can_time_a_command_buffer(project, hardware):
+    (check,) = [check for check in project.json("doctor", "--json")["checks"] if check["id"] == "gpu-timing"]
+    assert check["ok"] and not check["notice"], check["detail"]
+
+
+@pytest.mark.parametrize("pause", [0, 2])
+def test_command_buffers_agree_with_the_scripts_own_clock_and_change_no_loss(project, hardware, pause):
+    script = project.write("train.py", TIMED_BY_HAND)
+    plain = json.loads(project.python(script, 0).stdout)
+    result = project.torchpulse("run", script, pause)
+    own, gpu = json.loads(result.stdout), project.report()["gpu"]
+    print(result.stderr, own["busy"])
+    assert own["losses"] == pytest.approx(plain["losses"], rel=1e-4)
+    assert gpu["source"] == "command-buffers"
+    # The script's figure includes the time before the first commit and after the last buffer's end.
+    assert 0.8 * own["busy"] <= gpu["busy"] <= own["busy"] + 0.02
+    assert script.read_text().splitlines()[gpu["lines"][0]["location"]["line"] - 1].strip().startswith("loss = model(")
+    assert gpu["layers"][0]["class"] == "Linear" and gpu["layers"][0]["share"] > 0.6
 
 
 def test_top_outlives_its_sensor_processes(project, hardware):
