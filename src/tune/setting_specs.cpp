@@ -155,17 +155,20 @@ void print_recomputing(const Value& value, CodeWriter& code) {
 }
 
 void print_micro_batches(const Value& value, CodeWriter& code) {
-  code.option(TrainingOption::batch_size, "batch_size // " + python_value(value));
-  code.option(TrainingOption::accumulation, "accumulation_steps * " + python_value(value));
+  code.set_up(fmt::format("batch_size, accumulation = batch_size // {0}, accumulation * {0}", python_value(value)));
+  code.option(TrainingOption::batch_size, "batch_size");
+  code.option(TrainingOption::accumulation, "accumulation");
 }
 
 void print_expandable_segments(const Value& value, CodeWriter& code) {
-  code.set_up(fmt::format("# run it with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:{}", python_value(value)));
+  code.set_up(fmt::format(R"(os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:{}"  # before import torch)",
+                          python_value(value)));
 }
 
 void print_cache_flush(const Value& value, CodeWriter& code) {
-  code.after_loss(fmt::format("if torch.mps.driver_allocated_memory() > {} * 2**20:", python_value(value)));
-  code.after_loss("    torch.mps.empty_cache()  # after optimizer.step()");
+  code.after_options("# After each optimizer.step():");
+  code.after_options(fmt::format("if torch.mps.driver_allocated_memory() > {} * 2**20:", python_value(value)));
+  code.after_options("    torch.mps.empty_cache()");
 }
 
 }  // namespace

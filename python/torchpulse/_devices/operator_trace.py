@@ -62,7 +62,7 @@ def _learn(torch: Any) -> bool:
         return int(products[-1]._cdata)
 
     return _is_known_release(torch) and _probe.learn_operators(
-        sys.modules["torch._C"].__file__, left._cdata, right._cdata, multiply
+        str(sys.modules["torch._C"].__file__), left._cdata, right._cdata, multiply
     )
 
 

@@ -87,7 +87,7 @@ TEST(Recorded, TheMemoryOfLoraIsThatOfPyTorchsSnapshot) {
   EXPECT_NEAR(*memory.note->optimizer_bytes, 77 * kMiB, kMiB);
   EXPECT_GT(memory.note->frozen_parameters, 10 * *memory.note->trainable_parameters);
   // 25 ran, and 32 did not.
-  EXPECT_THAT(*memory.largest_batch, AllOf(testing::Ge(21), testing::Le(25)));
+  EXPECT_THAT(*memory.largest_batch, testing::AllOf(testing::Ge(21), testing::Le(25)));
 }
 
 TEST(Recorded, EachShortageOfMemoryGetsItsOwnRemedy) {

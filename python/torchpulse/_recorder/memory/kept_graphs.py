@@ -27,7 +27,8 @@ class _Streak:
 
 def _reaches(loss: Any, node_number: int) -> bool:
     """Whether the loss's graph has a node that old, or is too large to tell."""
-    pending, seen = [(0, 0, loss.grad_fn)], set()
+    pending = [(0, 0, loss.grad_fn)]
+    seen: set[Any] = set()
     while pending and len(seen) < _MOST_NODES:
         node = heapq.heappop(pending)[2]
         if node._sequence_nr() <= node_number:
