@@ -16,6 +16,7 @@ struct Watching {
   Collected collected;
   int64_t missed = 0;  // as the hook last had it
   std::set<int64_t> errors;
+  Phase phase = Phase::other;
 
   std::shared_ptr<trace::Look> look;
   int64_t window_end_ns = 0;  // 0 while it is open
@@ -53,9 +54,10 @@ std::string watch() {
 
 // Work stays in the open buffer for a while, so a wait or a fetch commits that of the call before it.
 void label(Call call) {
-  if (call != Call::forward && call != Call::backward && call != Call::step) return;
-  const Phase phase = call == Call::forward ? Phase::forward : call == Call::step ? Phase::optimizer : Phase::backward;
-  trace::metal::set_label(trace::buffer_label(state.now.steps, phase));
+  if (call == Call::forward) watching.phase = Phase::forward;
+  if (call == Call::backward) watching.phase = Phase::backward;
+  if (call == Call::step) watching.phase = Phase::optimizer;
+  trace::metal::set_label(trace::buffer_label(state.now.steps, watching.phase));
 }
 
 void begin_window() {
