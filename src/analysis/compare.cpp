@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/compare_costs.h"
 #include "analysis/compare_setup.h"
+#include "analysis/compare_work.h"
 #include "analysis/silence.h"
 #include "base/error.h"
 
@@ -72,7 +72,7 @@ std::optional<Estimate> throughput_of(const Costs& costs) {
 
 std::vector<Change> phase_changes(const Costs& a, const Costs& b) {
   std::vector<Change> changes;
-  if (!a.time || !b.time) return changes;
+  if (!a.phases[0] || !b.phases[0] || !a.time || !b.time) return changes;
   const double least = kLeastPhaseShift * std::min(a.time->value, b.time->value);
   for (size_t phase = 0; phase < kPhaseCount; ++phase) {
     if (std::max(a.phases[phase]->value, b.phases[phase]->value) <= least / 2) continue;
@@ -149,7 +149,8 @@ std::string speed_verdict(const Comparison& comparison) {
                        kFewestSteps);
   }
   if (time.verdict != Verdict::same) {
-    std::string verdict = fmt::format("B is {} than A{}.", how_much(time), comparison.per_sample ? ", per sample" : "");
+    std::string verdict =
+        fmt::format("B is {} than A{}.", how_much(time), comparison.per_sample ? ", per " + comparison.unit : "");
     const Change* most = nullptr;
     for (const Change& phase : comparison.phases) {
       const bool more = !most || std::abs(*phase.b - *phase.a) > std::abs(*most->b - *most->a);
@@ -174,11 +175,10 @@ Comparison compare_runs(const Run& whole_a, const Report& report_a, const Run& w
   const Run &a = report_a.shown(whole_a), &b = report_b.shown(whole_b);
   const Summary &summary_a = report_a.summary, &summary_b = report_b.summary;
   Comparison result{{a.folder, a.info.name, summary_a.step_count}, {b.folder, b.info.name, summary_b.step_count}};
-  const bool work_differs = summary_a.batch_size != summary_b.batch_size || a.main().world_size != b.main().world_size;
-  result.per_sample = work_differs && summary_a.batch_size && summary_b.batch_size;
-  const std::string unit = result.work_unit();
-  const Costs costs_a = costs_of(a.main(), summary_a, result.per_sample);
-  const Costs costs_b = costs_of(b.main(), summary_b, result.per_sample);
+  const Work work = work_of(whole_a, report_a, whole_b, report_b);
+  const auto& [unit, costs_a, costs_b, caveats] = work;
+  result.unit = unit;
+  result.per_sample = unit != "step";
 
   result.time = estimated_change({"mean_ms", "time per " + unit, Unit::ms}, costs_a.time, costs_b.time);
   result.median_time =
@@ -194,9 +194,7 @@ Comparison compare_runs(const Run& whole_a, const Report& report_a, const Run& w
   result.findings_new = findings_only_in(report_b, report_a);
   add_caveats(result.caveats, 'A', a, report_a);
   add_caveats(result.caveats, 'B', b, report_b);
-  if (work_differs && !result.per_sample && result.time.interval) {
-    result.caveats.emplace_back("A batch size is unknown, so a step may not be the same work in both runs.");
-  }
+  result.caveats.insert(result.caveats.end(), caveats.begin(), caveats.end());
   result.verdict = speed_verdict(result);
   return result;
 }

@@ -42,8 +42,9 @@ struct Comparison {
   };
 
   Side a, b;
-  bool per_sample = false;  // times and energy are per sample, since a step does different amounts of work
-  Change time;              // the mean, stalls included
+  bool per_sample = false;    // times and energy are not per step, since a step does different amounts of work
+  std::string unit = "step";  // what they are per: also "sample", "token" or "request"
+  Change time;                // the mean, stalls included
   Change median_time;
   Change throughput;
   std::vector<Change> phases;     // without those that take next to no time
@@ -55,7 +56,7 @@ struct Comparison {
   std::string verdict;               // one or two sentences
   std::optional<Gate> gate;
 
-  const char* work_unit() const { return per_sample ? "sample" : "step"; }
+  const char* work_unit() const { return unit.c_str(); }
 };
 
 Comparison compare_runs(const Run& a, const Report& report_a, const Run& b, const Report& report_b);

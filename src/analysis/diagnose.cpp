@@ -72,6 +72,7 @@ rules::Findings findings_of_rank(const rules::RuleInput& input, RuleScope scope)
   if (scope == RuleScope::process) return all;
   add_named("slow-line", rules::slow_line(input, all), all);
   add_named("launch-bound", rules::launch_bound(input, all), all);
+  rules::fit_to_inference(input, all);
   return all;
 }
 

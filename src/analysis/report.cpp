@@ -78,6 +78,8 @@ Report analyze(const Run& run) {
   if (!report.ranks.empty()) report.summary = report.ranks.front();
   report.gpu = gpu_account(shown.main(), report.summary);
   report.memory = memory_account(run.info, run.main(), report.summary);
+  report.requests = requests_of(run.main());
+  report.tokens = tokens_of(shown.main(), report.summary);
   add_verdict(run, report);
   return report;
 }

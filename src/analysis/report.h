@@ -7,8 +7,10 @@
 #include "analysis/gpu_account.h"
 #include "analysis/memory_account.h"
 #include "analysis/ops.h"
+#include "analysis/requests.h"
 #include "analysis/segments.h"
 #include "analysis/summary.h"
+#include "analysis/tokens.h"
 #include "base/json_fwd.h"
 
 namespace torchpulse {
@@ -35,7 +37,13 @@ struct Report {
   Account account;                       // of the steps that `summary` describes
   GpuAccount gpu;                        // of the same
   MemoryAccount memory;                  // of the whole of Run::main()
+  std::optional<Requests> requests;      // of the whole of Run::main()
+  std::optional<Tokens> tokens;          // of the steps that `summary` describes
   bool healthy = false;                  // the verdict says so
+
+  bool infers() const { return requests && (segments.empty() || !segments[main_segment].trains); }
+  // The steps hold the pauses between requests, and are not worth showing.
+  bool hides_steps() const { return infers() && requests->hide_steps; }
 
   // `run`, which was analyzed, with only the steps that the summaries describe.
   const Run& shown(const Run& run) const { return main_view ? *main_view : run; }

@@ -199,6 +199,8 @@ Json report_json(const Run& whole, const Report& report) {
           {"device", {{"type", main.device.type}, {"name", device_name(run)}}},
           {"steps", steps_json(main.source, summary)},
           {"phases", phases_json(summary)},
+          {"requests", requests_json(report.requests)},
+          {"tokens", tokens_json(report.tokens)},
           {"named_phases", named_phase_shares(main, summary)},
           {"gpu", gpu},
           {"memory", memory},

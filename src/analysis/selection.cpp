@@ -162,6 +162,8 @@ Rank Selection::within_run() const {
   view.scalars = series_of(rank_.scalars, true);
   view.sensors = rank_.sensors;
   view.gpu_steps = rank_.gpu_steps;
+  view.requests = rank_.requests;
+  view.request_kinds = rank_.request_kinds;
   view.notes = rank_.notes;
   for (Note& note : view.notes) note.step = renumbered(note.step);
   view.memory = rank_.memory;
@@ -187,6 +189,10 @@ Rank Selection::alone() const {
     view.memory.emplace_back(sample).step = renumbered(sample.step);
   const auto gpu_steps = samples_between(rank_.gpu_steps, start_ns, next_ns);
   view.gpu_steps.assign(gpu_steps.begin(), gpu_steps.end());
+  for (const Request& request : rank_.requests) {
+    if ((index == 0 || request.end_ns() >= start_ns) && request.end_ns() < next_ns) view.requests.push_back(request);
+  }
+  view.request_kinds = rank_.request_kinds;
   // A reading covers the time before it, so the first one after the segment is its too.
   const auto later = samples_between(rank_.sensors, start_ns, kEnd);
   for (const SensorSample& sample : later) {

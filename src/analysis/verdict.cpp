@@ -75,6 +75,10 @@ std::string other_verdict(const Run& run, const Report& report, bool trains) {
                                       [](const Finding& finding) { return finding.severity != Severity::info; });
   if (problems == 1) return fmt::format("1 problem found: {}.", report.findings.front().id);
   if (problems > 1) return fmt::format("{} problems found; start with {}.", problems, report.findings.front().id);
+  if (report.hides_steps() && run.info.status != Status::failed) {
+    return fmt::format("No problem found in {} requests. Whether they could be faster was not judged.",
+                       format_count(report.requests->count));
+  }
   if (report.summary.step_count == 0) return without_steps(run);
   if (run.info.status == Status::failed) return "The script failed; no problem was found in its steps until then.";
   if (run.info.status == Status::killed) return "The run was cut short; no problem was found in its steps until then.";
@@ -89,7 +93,7 @@ std::string other_verdict(const Run& run, const Report& report, bool trains) {
 void add_verdict(const Run& whole, Report& report) {
   const Run& run = report.shown(whole);
   const bool trains = !report.segments.empty() && report.segments[report.main_segment].trains;
-  report.account = account_of(run, report.summary, findings_of_main_segment(report));
+  if (!report.hides_steps()) report.account = account_of(run, report.summary, findings_of_main_segment(report));
   const bool has_silenced_problem = silence_findings(whole.info, report);
   report.verdict = other_verdict(run, report, trains);
   if (has_silenced_problem) report.verdict = verdict_after_silencing(report, report.verdict);

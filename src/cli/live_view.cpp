@@ -26,6 +26,7 @@ void LiveView::read_run(int64_t steps) {
   const Run run = load_run(folder_, {.last_steps = std::max(kStepsJudged, unseen), .patience_ms = 100});
   const Report report = analyze(run);
   steps_read_ = steps;
+  tokens_per_sample_ = report.tokens ? report.tokens->per_sample : std::nullopt;
   problem_.clear();
   if (!report.findings.empty() && report.findings.front().severity != Severity::info) {
     const Finding& first = report.findings.front();
@@ -49,7 +50,9 @@ void LiveView::write_tensorboard(const Run& run, const Report& report) {
 }
 
 void LiveView::update(const Progress& progress) {
-  status_->show(progress, problem_);
+  Progress shown = progress;
+  shown.tokens_per_sample = tokens_per_sample_;
+  status_->show(shown, problem_);
   if (progress.steps == 0 || progress.elapsed_ns < next_read_ns_) return;
   next_read_ns_ = progress.elapsed_ns + (tensorboard_             ? kTensorBoardGap
                                          : status_->interactive() ? kTerminalGap

@@ -28,6 +28,7 @@ class LiveView {
   std::optional<TensorBoardWriter> tensorboard_;
   std::optional<StatusLine> status_;
   std::string problem_, tensorboard_failure_;
+  std::optional<double> tokens_per_sample_;
   int64_t next_read_ns_ = 0, steps_read_ = 0;
 };
 

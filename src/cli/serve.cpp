@@ -74,7 +74,7 @@ int serve_verb(Arguments& arguments) {
   fmt::print(stderr, "torchpulse: serving http://{}/metrics\n", listener.address);
   if (!listener.loopback) fmt::print(stderr, "torchpulse: anyone who can reach this address can read the metrics\n");
 
-  HttpServer server(std::move(listener.socket), [&metrics](const Request& request) -> Response {
+  HttpServer server(std::move(listener.socket), [&metrics](const http::Request& request) -> Response {
     if (request.path == "/metrics") return {200, metrics.text(), "text/plain; version=0.0.4; charset=utf-8"};
     return {request.path == "/" ? 200 : 404, "torchpulse serves its metrics at /metrics\n"};
   });

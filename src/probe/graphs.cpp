@@ -1,9 +1,13 @@
 #include "probe/graphs.h"
 
+#include "probe/requests.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
 namespace {
+
+int64_t replay_start_ns = 0;
+uint32_t replayed_module = 0;
 
 // A span that takes no time. False with the script's exception set.
 bool make_mark(const Event& enter) {
@@ -40,6 +44,8 @@ bool begin_replay(PyObject* graph) {
   }
   forward.is_replay = true;
   forward.site = usual_site(Call::forward, forward.module | int64_t{1} << 55);
+  replay_start_ns = requests::start_of_call(true);
+  replayed_module = forward.module;
   enter_span(forward.pack());
   return true;
 }
@@ -47,6 +53,8 @@ bool begin_replay(PyObject* graph) {
 bool end_replay(PyObject* graph) {
   leave_span(0);
   if (!after_span(0)) return false;
+  if (replay_start_ns != 0 && !Ref(requests::end_call(replay_start_ns, replayed_module, nullptr, new_none())))
+    return false;
   const auto captured = state.now.graphs.find(graph);
   if (captured == state.now.graphs.end()) return true;
   std::optional<wire::Backward> backward = captured->second.backward;

@@ -92,6 +92,7 @@ const KnownModule* described_module(PyObject* module, bool gradients) {
   if (calls > 1 && (calls < kSettledCall || !entry.is_model)) return &entry;
 
   const uint32_t number = entry.number;
+  entry.is_model = true;  // for a thread that calls it while it is described
   const Ref boxed(PyLong_FromUnsignedLong(number));
   const Ref description = call_back(state.callbacks.describe_model.get(), module, boxed.get());
   if (!description) return nullptr;

@@ -3,6 +3,7 @@
 #include "probe/hooks.h"
 #include "probe/notes.h"
 #include "probe/observer.h"
+#include "probe/requests.h"
 #include "probe/spans.h"
 
 namespace torchpulse::probe {
@@ -99,12 +100,15 @@ bool works_for_training_thread(PyObject* module) {
 
 PyObject* run_on_other_thread(const Invocation& call) {
   if (works_for_training_thread(call.argument(0))) return run_ignoring_modules(call);
-  const KnownModule* module = described_module(call.argument(0), gradients_enabled());
+  const bool gradients = gradients_enabled();
+  const int64_t start_ns = requests::start_of_call(gradients);
+  const KnownModule* module = described_module(call.argument(0), gradients);
   if (!module) return nullptr;
   const bool is_model = module->is_model;
+  const uint32_t number = module->number;
   PyObject* result = run_ignoring_modules(call);
   if (result && is_model) emit({.type = Type::other_thread_call});
-  return result;
+  return is_model && start_ns != 0 ? requests::end_call(start_ns, number, &call, result) : result;
 }
 
 PyObject* run_module(const Invocation& call) {
@@ -113,10 +117,12 @@ PyObject* run_module(const Invocation& call) {
   PyObject* module = call.argument(0);
   if (!module || (ignoring_anywhere > 0 && ignoring_here > 0)) return call.proceed();
   if (!observing(Claim::loop))
-    return on_other_thread && state.mode == Mode::on ? run_on_other_thread(call) : call.proceed();
+    return state.now.thread != PyThreadState_Get() && state.mode == Mode::on ? run_on_other_thread(call)
+                                                                             : call.proceed();
   if (inside_opaque_span()) return state.now.capturing ? run_in_capture(call) : call.proceed();
 
   const bool gradients = gradients_enabled();
+  const int64_t start_ns = requests::start_of_call(gradients);
   const KnownModule* known = described_module(module, gradients);
   if (!known) return nullptr;
   const KnownModule described = *known;
@@ -124,6 +130,7 @@ PyObject* run_module(const Invocation& call) {
   if (!show_new_mode(module, described.modes, forward)) return nullptr;
   forward.site = usual_site(Call::forward, forward.module | int64_t{forward.pack().flags} << 56);
   PyObject* result = run_forward(call, forward, shows_calls() && forward.is_model);
+  if (start_ns != 0 && forward.is_model) result = requests::end_call(start_ns, forward.module, &call, result);
   if (!forward.gradients) return result;
   return unless_interrupted(extend_streak(result, forward.training_mode), result);
 }
@@ -138,13 +145,12 @@ PyObject* on_module_call(const Invocation& call) {
 PyObject* on_compiled_graph(const Invocation& call) {
   if (state.now.depth > 0 || !call.argument(0) || !observing(Claim::loop) || inside_opaque_span())
     return call.proceed();
-  return run_forward(call,
-                     {.site = current_site(),
-                      .module = known_module(call.argument(0)).number,
-                      .is_model = true,
-                      .gradients = true,
-                      .training_mode = true},
-                     false);
+  const int64_t start_ns = requests::start_of_call(true);
+  const uint32_t module = known_module(call.argument(0)).number;
+  PyObject* result = run_forward(
+      call, {.site = current_site(), .module = module, .is_model = true, .gradients = true, .training_mode = true},
+      false);
+  return start_ns != 0 ? requests::end_call(start_ns, module, nullptr, result) : result;
 }
 
 // The tracer would record whatever a hook asks of a tensor.

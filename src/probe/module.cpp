@@ -6,6 +6,7 @@
 #include "probe/implicit_waits.h"
 #include "probe/observer.h"
 #include "probe/process_size.h"
+#include "probe/requests.h"
 #include "probe/sampler.h"
 #include "probe/spans.h"
 #include "probe/tallies.h"
@@ -42,12 +43,19 @@ PyObject* py_configure(PyObject*, PyObject* table) {
                                                 {"check_streak", &to.check_streak},
                                                 {"end_streak", &to.end_streak},
                                                 {"inside_model", &to.inside_model},
+                                                {"describe_decoder", &to.describe_decoder},
+                                                {"running_loop", &to.running_loop},
+                                                {"current_task", &to.current_task},
+                                                {"int32", &to.int32},
+                                                {"int64", &to.int64},
                                                 {"tick", &to.tick},
                                                 {"after_wait", &to.after_wait}};
   for (const auto& [name, slot] : slots) {
     PyObject* value = PyDict_GetItemString(table, name);
     if (value) *slot = Ref::borrow(value == Py_None ? nullptr : value);
   }
+  if (PyObject* thread = PyDict_GetItemString(table, "main_thread"))
+    state.main_thread = PyLong_AsUnsignedLongMask(thread);
   if (PyObject* type = to.tensor_type.get()) state.tensor = TensorMembers(type);
   return new_none();
 }
@@ -81,9 +89,10 @@ PyObject* py_intercept(PyObject*, PyObject* arguments) {
                                                             {"iter", on_loader_iter},
                                                             {"next", on_loader_next},
                                                             {"collective", on_collective},
-                                                            {"read", on_read},
-                                                            {"synchronize", on_synchronize},
-                                                            {"move", on_move},
+                                                            {"token", requests::on_token},
+                                                            {"read", requests::noting_read<on_read>},
+                                                            {"synchronize", requests::noting_read<on_synchronize>},
+                                                            {"move", requests::noting_read<on_move>},
                                                             {"copy", on_copy_into},
                                                             {"new", on_new_tensor},
                                                             {"step", on_step_function},
@@ -378,5 +387,8 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "torchpulse._probe", "The hooks
 PyMODINIT_FUNC PyInit__probe() {
   using namespace torchpulse::probe;
   Ref module(PyModule_Create(&definition));
-  return module && PyModule_AddFunctions(module.get(), device_functions()) == 0 ? module.release() : nullptr;
+  for (PyMethodDef* more : {device_functions(), requests::functions()}) {
+    if (!module || PyModule_AddFunctions(module.get(), more) != 0) return nullptr;
+  }
+  return module.release();
 }

@@ -28,8 +28,11 @@ PyObject* run_shown(const Invocation& call, bool is_layer) {
   for (Py_ssize_t i = 1; i < call.argument_count(); ++i)
     PyTuple_SetItem(inputs.get(), i - 1, Ref::borrow(call.argument(i)).release());
   if (!tell_observer(is_layer ? "enter_layer" : "enter", module, inputs.get())) return nullptr;
-  PyObject* mask = is_layer ? nullptr : call.keyword(TORCHPULSE_NAME("attention_mask"));
-  if (mask && !tell_observer("mask", mask, nullptr)) return nullptr;
+  for (PyObject* name : {TORCHPULSE_NAME("attention_mask"), TORCHPULSE_NAME("src_key_padding_mask"),
+                         TORCHPULSE_NAME("tgt_key_padding_mask"), TORCHPULSE_NAME("key_padding_mask")}) {
+    PyObject* mask = call.keyword(name);
+    if (mask && !tell_observer("mask", mask, name)) return nullptr;
+  }
   Ref output(call.proceed());
   const bool fine = output && show(is_layer ? "leave_layer" : "leave", module, output.get());
   return fine ? output.release() : nullptr;

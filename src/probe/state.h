@@ -32,6 +32,7 @@ struct Callbacks {
   Ref wake, describe_model, inside_model, describe_optimizer, describe_loader, note_device;
   Ref keep_loss, tick, after_wait, begin_look, end_look;
   Ref observer, check_streak, end_streak;
+  Ref describe_decoder, running_loop, current_task, int32, int64;  // _recorder/requests.py
 };
 
 struct Instruction {
@@ -72,6 +73,12 @@ struct Observed {
 struct GraphStreak {
   int64_t calls = 0, first_check = 2, next_check = 2;
   bool training_mode = false;  // of the latest call
+};
+
+// A model that is given token ids.
+struct Decoder {
+  int64_t weight_bytes = 0;           // that one token reads
+  std::vector<int64_t> vocabularies;  // the sizes of its embeddings
 };
 
 // All that belongs to one ring.
@@ -123,6 +130,8 @@ struct Recording {
   std::array<std::pair<int64_t, uint32_t>, wire::kMaxDepth> traced_spans{};  // the start and the site of each
   std::unordered_map<uint64_t, uint32_t> shapes;
   Backlog backlog;
+  std::unordered_map<uint32_t, Decoder> decoders;   // by module
+  std::unordered_map<uint32_t, bool> served_sites;  // whether a server called the line
 };
 
 struct State {
@@ -131,6 +140,7 @@ struct State {
   Recording now;
   Callbacks callbacks;
   TensorMembers tensor;
+  unsigned long main_thread = 0;  // as Python numbers threads
   // For the sampler, which reads them without the GIL.
   std::atomic<int64_t> last_event_ns{0};
   std::atomic<int64_t> typical_step_ns{0};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/process.h"
 #include "base/secrets.h"
 #include "base/units.h"
@@ -47,7 +48,8 @@ ProcessLog::ProcessLog(RunWriter& writer, Locations& locations, int process, int
       origin_ns_(origin_ns),
       notes_(writer, process),
       steps_(writer, process, definitions_, [this](int64_t key, int64_t step) { notes_.set_step(key, step); }),
-      windows_(writer, process, definitions_) {
+      windows_(writer, process, definitions_),
+      requests_(writer, process, definitions_) {
   rank_.pid = pid;
   rank_.host = host_name();
 }
@@ -103,6 +105,7 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
     case Type::stall:
       return take_stall(wire::Stall::from(event), text, event.time_ns);
     case Type::table:
+      if (event.site == static_cast<uint32_t>(wire::Table::calls)) return requests_.add_calls(text, event.time_ns);
       return windows_.add_table(event, text);
     case Type::window_begin:
       windows_.begin();
@@ -117,6 +120,7 @@ void ProcessLog::take(const wire::Event& event, std::string_view text) {
       rank_.peak_process_bytes = std::max(rank_.peak_process_bytes, wire::ProcessSize::from(event).peak_bytes);
       return steps_.feed(event);
     case Type::enter:
+      if (event.call == wire::Call::backward) requests_.note_backward();
       count_batches(event);
       notes_.end_stall(event.time_ns, false);
       return steps_.feed(event);
@@ -242,6 +246,7 @@ std::vector<std::string> ProcessLog::missing() const {
 
 void ProcessLog::write(bool with_sites) {
   steps_.write(with_sites);
+  requests_.write(now_ns() - origin_ns_);
   notes_.write([this](int64_t loader) { return steps().trains(loader); });
   rank_.source = steps().best_source();
   writer_.put_rank(process_, rank_);
@@ -249,6 +254,7 @@ void ProcessLog::write(bool with_sites) {
 
 void ProcessLog::finish() {
   steps_.finish();
+  requests_.finish();
   write(true);
   writer_.end_process(process_);
 }

@@ -3,6 +3,7 @@
 #include "record/event_file.h"
 #include "record/locations.h"
 #include "record/note_log.h"
+#include "record/request_log.h"
 #include "record/step_log.h"
 #include "record/window_log.h"
 
@@ -32,6 +33,7 @@ class ProcessLog {
   const Rank& rank() const { return rank_; }
   // As of the last write.
   const StepReading& steps() const { return steps_.reading(); }
+  std::optional<RequestPace> request_pace() const { return requests_.pace(); }
   std::optional<PlanNote> plan() const { return notes_.plan(); }
   const std::string& gpu_uuid() const { return gpu_uuid_; }
   // The type of GPU that its PyTorch was built for, or "cpu".
@@ -60,6 +62,7 @@ class ProcessLog {
   NoteLog notes_;
   StepLog steps_;
   WindowLog windows_;
+  RequestLog requests_;
   std::vector<std::string> missing_;
   int64_t unreadable_ = 0, calls_on_other_threads_ = 0;
   int64_t fetching_from_ = 0, fetching_since_ns_ = 0;

@@ -233,6 +233,7 @@ Progress RunRecorder::progress() {
   progress_.outlook =
       outlook_by(main->plan(), progress_.steps, main->steps().steps_of_all_sources(), main->rank().last_event_ns);
   progress_.loss = totals.loss;
+  progress_.requests = totals.source == StepSource::forward ? main->request_pace() : std::nullopt;
   progress_.gpu_busy = on_gpu ? sensors_.gpu_busy(main->number()) : std::nullopt;
   progress_.memory_bytes = on_gpu ? totals.memory.allocated_bytes : totals.memory.process_bytes;
   return progress_;

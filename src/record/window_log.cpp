@@ -53,6 +53,8 @@ void WindowLog::add_table(const wire::Event& event, std::string_view text) {
       return append_rows(tables_.kernels, text);
     case wire::Table::spans:
       return append_rows(tables_.spans, text);
+    case wire::Table::calls:
+      return;
     case wire::Table::gpu_steps:
       for (const wire::GpuStepRow& row : wire::rows_in<wire::GpuStepRow>(text)) {
         writer_.add_gpu_step(process_, {event.time_ns - row.age_ns, row.buffers, row.untimed, row.busy_ns,

@@ -169,6 +169,14 @@ void columns(Visit& visit, GpuStep& s) {
             s.optimizer_ns);
 }
 
+// Its kind is the name of its stream.
+template <typename Visit>
+void columns(Visit& visit, Request& r) {
+  visit_all(visit, r.start_ns, r.duration_ns, r.number, r.traits, r.rounds, r.input_tokens, r.output_tokens,
+            r.first_token_ns, r.decode_ns, r.cache_bytes, r.weight_bytes);
+  for (int64_t& time : r.model_ns) visit(time);
+}
+
 template <typename Visit>
 void columns(Visit& visit, MemorySample& s) {
   visit_all(visit, s.time_ns, s.step, s.allocated_bytes, s.reserved_bytes, s.peak_allocated_bytes,

@@ -71,6 +71,7 @@ class RankReader {
     each_row<MemorySample>("memory", from_ns, [&rank](auto&, auto& sample) { rank.memory.push_back(sample); });
     each_row<SensorSample>("sensors", from_ns, [&rank](auto&, auto& sample) { rank.sensors.push_back(sample); });
     each_row<GpuStep>("gpu", from_ns, [&rank](auto&, auto& step) { rank.gpu_steps.push_back(step); });
+    read_requests(rank, from_ns);
     read_documents("segment", rank.segments);
     check_segments(rank);
     read_documents("site", rank.sites);
@@ -123,6 +124,18 @@ class RankReader {
       step.has_loss = provisional.loss.has_value();
       step.loss = provisional.loss.value_or(0);
     });
+  }
+
+  void read_requests(Rank& rank, int64_t from_ns) {
+    std::map<std::string, uint32_t> kinds;
+    each_row<Request>("requests", from_ns, [&](const std::string& name, const Request& request) {
+      const auto [entry, is_new] = kinds.try_emplace(name, static_cast<uint32_t>(kinds.size()));
+      if (is_new) rank.request_kinds.push_back(name);
+      rank.requests.emplace_back(request).kind = entry->second;
+    });
+    if (kinds.size() > 1)
+      std::stable_sort(rank.requests.begin(), rank.requests.end(),
+                       [](auto& a, auto& b) { return a.number < b.number; });
   }
 
   void read_windows(Rank& rank, bool with_kernels) {

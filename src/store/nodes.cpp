@@ -51,6 +51,7 @@ void delay_rank(Rank& rank, int64_t ns) {
     for (HostSpan& span : window.spans) span.start_ns += ns;
   }
   for (GpuStep& step : rank.gpu_steps) step.time_ns += ns;
+  for (Request& request : rank.requests) request.start_ns += ns;
 }
 
 }  // namespace

@@ -226,6 +226,31 @@ struct GpuStep {
   int64_t forward_ns = 0, backward_ns = 0, optimizer_ns = 0;  // parts of busy_ns, by the phase of the commit
 };
 
+// One call of generate(), a pipeline or a model, or one loop of calls, on any thread. docs/inference.md says which.
+struct Request {
+  static constexpr size_t kMaxModels = 6;
+  enum Trait : uint8_t {
+    kServed = 1,    // on another thread than the main one, in a task of asyncio, or under a server
+    kUnread = 2,    // nothing waited for its work on the GPU, so its times are only those of launching that
+    kLoop = 4,      // a decoding or denoising loop of the script's own
+    kUncached = 8,  // each round went through the whole text again
+  };
+
+  int64_t start_ns = 0, duration_ns = 0;
+  int64_t number = 0;  // in its process, from 1
+  uint32_t traits = 0;
+  int64_t rounds = 0;                           // of decoding; otherwise the calls of the model that was called most
+  int64_t input_tokens = 0, output_tokens = 0;  // with any padding
+  int64_t first_token_ns = 0, decode_ns = 0;    // from its start to the first token, and from that to the last
+  int64_t cache_bytes = 0;                      // at its end
+  int64_t weight_bytes = 0;                     // that a round of decoding reads
+  std::array<int64_t, kMaxModels> model_ns{};   // in each model of its kind
+  uint32_t kind = 0;                            // in Rank::request_kinds
+
+  int64_t end_ns() const { return start_ns + duration_ns; }
+  bool has(Trait trait) const { return (traits & trait) != 0; }
+};
+
 struct Point {
   int64_t step = 0;
   double value = 0;
@@ -264,6 +289,9 @@ struct Rank {
   std::vector<SensorSample> sensors;
   std::vector<KernelWindow> windows;
   std::vector<GpuStep> gpu_steps;
+  std::vector<Request> requests;  // in order of number; some may lie within training
+  // Each has a line with the library's function, or an empty one, and then a line with each model's class.
+  std::vector<std::string> request_kinds;
   NamedSeries scalars;       // torchpulse.log
   NamedSeries named_phases;  // torchpulse.phase with a name of the user's own: nanoseconds in each step
 

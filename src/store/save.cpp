@@ -22,6 +22,8 @@ void save_run(const Run& run, const fs::path& folder, const std::string& file_na
     for (const Note& note : rank.notes) writer.put_note(process, key++, note);
     for (const KernelWindow& window : rank.windows) writer.put_window(process, key++, window);
     for (const GpuStep& step : rank.gpu_steps) writer.add_gpu_step(process, step);
+    for (const Request& request : rank.requests)
+      writer.add_request(process, rank.request_kinds.at(request.kind), request);
     for (const MemorySample& sample : rank.memory) writer.add_memory(process, sample);
     for (const SensorSample& sample : rank.sensors) writer.add_sensors(process, sample);
     for (const auto& [name, points] : rank.scalars) {

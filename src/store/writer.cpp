@@ -131,6 +131,10 @@ void RunWriter::put_window(int process, int64_t key, const KernelWindow& window)
   add("spans", window.spans);
 }
 
+void RunWriter::add_request(int process, const std::string& kind, const Request& request) {
+  append(streams_[{process, "requests", kind}], request.end_ns(), file_format::pack(request));
+}
+
 void RunWriter::add_gpu_step(int process, const GpuStep& step) {
   append(streams_[{process, "gpu", ""}], step.time_ns, file_format::pack(step));
 }

@@ -34,6 +34,7 @@ class RunWriter {
   void add_named_phase(int process, const std::string& name, Point point);
   void add_memory(int process, const MemorySample& sample);
   void add_gpu_step(int process, const GpuStep& step);
+  void add_request(int process, const std::string& kind, const Request& request);
   void add_sensors(int process, const SensorSample& sample);
   // The steps after those added, as they stand for now. Each call replaces the last.
   void put_provisional_steps(int process, const std::vector<Step>& steps);

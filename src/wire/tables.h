@@ -14,7 +14,7 @@
 
 namespace torchpulse::wire {
 
-enum class Table : uint8_t { work, idle, kernels, spans, gpu_steps };
+enum class Table : uint8_t { work, idle, kernels, spans, gpu_steps, calls };
 
 // The GPU's time in one kernel, for one operator at one place. GpuWork in store/run.h explains the fields.
 struct WorkRow {
@@ -47,12 +47,38 @@ struct GpuStepRow {
   int64_t forward_ns = 0, backward_ns = 0, optimizer_ns = 0;
 };
 
+// Something that a thread or a task did for a request. It belongs to no window, and ends at its event's time.
+struct CallRow {
+  static constexpr Table kTable = Table::calls;
+  // A model's call; a library's function such as generate() begins or ends; that has made a token; a wait for the GPU.
+  enum Kind : uint8_t { kCall, kBegin, kEnd, kToken, kRead };
+  static constexpr int64_t kServed = 1;          // not in the plain course of the main thread
+  static constexpr int64_t kUnread = 2;          // its result is on a GPU
+  static constexpr int64_t kPredictsTokens = 4;  // it gives a score to each word of its vocabulary, or is generate()
+  static constexpr int64_t kForDecoder = 8;      // its tokens are no prompt, but the input of a decoder
+
+  int64_t kind = kCall, strand = 0, duration_ns = 0;
+  int64_t subject = 0;  // the module's number, or the function's name
+  int64_t traits = 0;
+  int64_t rows = 0, width = 0;  // of the input; the second only of token ids
+  int64_t arguments = 0;
+  int64_t timestep = 0;  // rises with that of a call that may denoise; 0 for none
+  int64_t cache_bytes = 0, weight_bytes = 0;
+};
+
 template <typename Row>
 using Cells = std::array<int64_t, sizeof(Row) / sizeof(int64_t)>;
 
 template <typename Row>
 void append_row(std::string& text, const Row& row) {
-  for (const int64_t cell : std::bit_cast<Cells<Row>>(row)) (text += std::to_string(cell)) += ' ';
+  constexpr size_t kLongestCell = 21;
+  std::array<char, kLongestCell * std::tuple_size_v<Cells<Row>>> digits;  // NOLINT(*-member-init)
+  char* next = digits.data();
+  for (const int64_t cell : std::bit_cast<Cells<Row>>(row)) {
+    next = std::to_chars(next, next + kLongestCell - 1, cell).ptr;
+    *next++ = ' ';
+  }
+  text.append(digits.data(), next);
   text.back() = '\n';
 }
 

@@ -235,6 +235,9 @@ class Padding(Note):
     width: int
     tokens: int
     longest: int
+    squares: int
+    source: str
+    time_first: bool
 
 
 @dataclass(kw_only=True)

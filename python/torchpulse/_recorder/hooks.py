@@ -13,7 +13,7 @@ from typing import Any
 from torchpulse import _probe
 from torchpulse._guest import notes, patch
 from torchpulse._guest.guard import guarded
-from torchpulse._recorder import collectives, describe, loader_lines
+from torchpulse._recorder import collectives, describe, loader_lines, requests
 
 # Tensor methods, as (name, hook, call).
 _READS = [
@@ -85,7 +85,7 @@ def install(
     _intercept(torch, "Tensor.__format__", "read", "print")
     _intercept(torch, "_C._push_on_torch_function_stack", "mode", "forward")
     guarded(_hook_tensor_methods)(torch, _READS + (_GPU_METHODS if has_gpu_support else []))
-    for hook in (_hook_optimizers, _hook_scaler, _hook_save, _hook_tracers):
+    for hook in (_hook_optimizers, _hook_scaler, _hook_save, _hook_tracers, requests.install):
         guarded(hook)(torch)
     guarded(_hook_collectives)(torch, training_gpu)
     if has_gpu_support:

@@ -29,6 +29,7 @@ double recoverable(const RuleInput& input, double host_time) {
 
 std::optional<Finding> time_finding(const RuleInput& input, double lost) {
   if (input.step.count < kFewestSteps || input.step.time <= 0) return std::nullopt;
+  if (input.requests && input.requests->hide_steps) return std::nullopt;
   const double share = std::min(lost / input.step.time, 0.99);
   const double speedup = 1 / (1 - share);
   if (!(speedup >= kNoticeableSpeedup)) return std::nullopt;

@@ -55,6 +55,7 @@ RuleInput::RuleInput(const Run& run, const Rank& rank, const Summary& summary)
     if (!loader || note.training.is_true() || !loader->training.is_true()) loader = note;
   }
   step = mean_step(*this);
+  if (!trains()) requests = requests_of(rank);
   if (!on_gpu() || !summary.gpu_busy || !summary.mean_ms) return;
   const double gpu_ns = (*summary.gpu_busy - summary.gpu_copying) * *summary.mean_ms * kMillisecond;
   // A host that runs ahead has shorter steps than the GPU.

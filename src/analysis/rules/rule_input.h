@@ -8,6 +8,7 @@
 
 #include "analysis/memory_account.h"
 #include "analysis/ops.h"
+#include "analysis/requests.h"
 #include "analysis/summary.h"
 #include "knowledge/features.h"
 #include "knowledge/frameworks.h"
@@ -40,6 +41,7 @@ struct RuleInput {
   StepRange ops_window;
   MemoryAccount memory;
   MeanStep step;
+  std::optional<Requests> requests;  // unless it trains
 
   // A device of an unknown kind is none of these.
   bool on_cpu() const { return backend.device == DeviceKind::cpu; }

@@ -56,6 +56,9 @@ Findings output_not_finite(const RuleInput& input);
 Findings slow_line(const RuleInput& input, Findings& known);
 Findings launch_bound(const RuleInput& input, const Findings& known);
 
+// Rewords or drops those whose advice is meant for training.
+void fit_to_inference(const RuleInput& input, Findings& findings);
+
 Findings straggler(std::span<const RuleInput> ranks);
 
 }  // namespace torchpulse::rules

@@ -136,6 +136,16 @@ bool only_changes_workers(const RuleInput& input, const StallNote& stall, std::o
   });
 }
 
+// A server that is outside its models waits for the next request.
+bool is_idle(const RuleInput& input, const std::optional<StallNote>& stall) {
+  if (!input.requests) return false;
+  const std::string stack = stall ? stall->stack.value_or("") : "";
+  if (contains_any(stack, {"in _call_impl", "dataloader.py", "torch/distributed/"})) return false;
+  const std::string_view source = stall && stall->location ? stall->location->source() : "";
+  return input.requests->are_served || contains_any(stack, {"/selectors.py", "in accept"}) ||
+         contains_any(source, {" input(", "sys.stdin"});
+}
+
 std::optional<Finding> present_stall(const RuleInput& input) {
   const Rank& rank = input.rank;
   auto stall = last_note<StallNote>(rank);
@@ -147,6 +157,7 @@ std::optional<Finding> present_stall(const RuleInput& input) {
     silence = std::max(silence, *stall->seconds * kSecond);
   else if (silence < std::max(kSilenceWithoutNote, kStepsOfSilence * input.step.time))
     return std::nullopt;
+  if (is_idle(input, stall)) return std::nullopt;
   if (stall && only_changes_workers(input, *stall, silence)) return std::nullopt;
   return hang_finding(input, Severity::critical, stall,
                       fmt::format("Nothing {} for {}, after {} steps.",
@@ -173,7 +184,7 @@ std::optional<Finding> ended_hang(const RuleInput& input) {
   if (!stall->raised.is_true() && !(stall->location && is_same_line(location_of(error), *stall->location)))
     return std::nullopt;
   const double length = *stall->seconds * kSecond + static_cast<double>(stall->further_ns.value_or(0));
-  if (only_changes_workers(input, *stall, length)) return std::nullopt;
+  if (is_idle(input, stall) || only_changes_workers(input, *stall, length)) return std::nullopt;
   // The script may have caught the error and saved its work. A loader's end looks the same.
   const bool died = input.info.status == Status::failed || input.info.status == Status::killed;
   return hang_finding(input, died ? Severity::critical : Severity::warning, stall,
@@ -215,7 +226,8 @@ std::optional<Finding> past_stall(const RuleInput& input, const std::vector<Stal
     double pause = *stall.seconds * kSecond;
     const auto next = std::partition_point(rank.steps.begin(), rank.steps.end(),
                                            [&stall](const Step& step) { return step.end_ns() < stall.time_ns; });
-    if (begins_segment(rank, *next) || only_changes_workers(input, stall, std::nullopt)) continue;
+    if (begins_segment(rank, *next) || is_idle(input, stall) || only_changes_workers(input, stall, std::nullopt))
+      continue;
     if (next->start_ns <= stall.time_ns)
       pause = std::max(pause, static_cast<double>(*std::max_element(next->phase_ns.begin(), next->phase_ns.end())));
     // Other rules speak of compiling and saving.
@@ -227,9 +239,10 @@ std::optional<Finding> past_stall(const RuleInput& input, const std::vector<Stal
   }
   if (!longest) return std::nullopt;
   const auto run_time = static_cast<double>(rank.steps.back().end_ns());
-  return stall_finding(input, length >= 0.1 * run_time ? Severity::warning : Severity::info, longest,
-                       fmt::format("Training stood still for {} at step {}, and then went on.", format_duration(length),
-                                   format_count(longest->step)));
+  return stall_finding(
+      input, length >= 0.1 * run_time ? Severity::warning : Severity::info, longest,
+      fmt::format("{} stood still for {} at step {}, and then went on.", input.requests ? "Inference" : "Training",
+                  format_duration(length), format_count(longest->step)));
 }
 
 }  // namespace

@@ -56,10 +56,45 @@ void EventStream::write(const Run& run, const Rank& rank, const Report& report, 
     sink(restart_records(run.info.start_unix_ns + run.info.duration_ns));
     seen_steps_ = settled_steps_ = 0;
     next_step_.clear();
+    last_request_ = 0;
     findings_key_.clear();
   }
   write_scalars(run, rank, sink);
-  if (&rank == &run.main()) write_findings(run, report, sink);
+  write_requests(run, rank, sink);
+  if (&rank != &run.main()) return;
+  write_tokens(run, report, sink);
+  write_findings(run, report, sink);
+}
+
+// These go by the request's number, in place of a step's.
+void EventStream::write_requests(const Run& run, const Rank& rank, const Sink& sink) {
+  constexpr int64_t kTick = 100 * kMillisecond;
+  std::vector<Request> requests = inference_requests(rank);
+  std::erase_if(requests, [this](const Request& it) { return it.number <= last_request_ || it.has(Request::kUnread); });
+  std::sort(requests.begin(), requests.end(), [](auto& a, auto& b) { return a.number < b.number; });
+  for (const Request& request : requests) {
+    last_request_ = request.number;
+    if (request.number >= kThinFromStep && request.end_ns() - last_request_ns_ < kTick) continue;
+    last_request_ns_ = request.end_ns();
+    const double ms = static_cast<double>(request.duration_ns) / 1e6;
+    TaggedValues values = {{"requests/latency_ms", ms}};
+    if (request.output_tokens > 0 && ms > 0) {
+      values.emplace_back("requests/first_token_ms", static_cast<double>(request.first_token_ns) / 1e6);
+      values.emplace_back("requests/tokens_per_s", static_cast<double>(request.output_tokens) / ms * 1e3);
+    }
+    sink(scalars_record(run.info.start_unix_ns + request.end_ns(), request.number, values));
+  }
+}
+
+// One point for each time that the run is read, since only some batches are counted.
+void EventStream::write_tokens(const Run& run, const Report& report, const Sink& sink) {
+  if (!report.tokens || report.infers()) return;
+  int64_t& next = next_step_["training/padding_share"];
+  if (seen_steps_ <= next) return;
+  next = seen_steps_;
+  TaggedValues values = {{"training/padding_share", report.tokens->padding_share}};
+  if (report.tokens->per_s) values.emplace_back("training/tokens_per_s", *report.tokens->per_s);
+  sink(scalars_record(run.info.start_unix_ns + run.info.duration_ns, seen_steps_ - 1, values));
 }
 
 void EventStream::write_scalars(const Run& run, const Rank& rank, const Sink& sink) {

@@ -26,11 +26,14 @@ class EventStream {
 
  private:
   void write_scalars(const Run& run, const Rank& rank, const Sink& sink);
+  void write_requests(const Run& run, const Rank& rank, const Sink& sink);
+  void write_tokens(const Run& run, const Report& report, const Sink& sink);
   void write_findings(const Run& run, const Report& report, const Sink& sink);
 
   bool begun_ = false;
   StepSource source_ = StepSource::none;
   int64_t seen_steps_ = 0, settled_steps_ = 0;
+  int64_t last_request_ = 0, last_request_ns_ = 0;
   std::map<std::string, int64_t> next_step_;  // by tag; 0 until a value has been written
   std::string findings_key_;
 };

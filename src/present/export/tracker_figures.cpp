@@ -37,6 +37,11 @@ Json tracker_document(const Run& run, const Report& report, const Summary& summa
   add("step_ms", summary.median_ms);
   add("step_p95_ms", summary.p95_ms);
   add("samples_per_s", summary.samples_per_s);
+  if (const auto& requests = report.requests; report.infers() && requests) {
+    add("requests", requests->count);
+    add("request_ms", requests->median_ms);
+    add("tokens_per_s", requests->tokens_per_s);
+  }
   add("gpu_busy", summary.gpu_busy);
   add("gpu_power_w", summary.power_w);
   add("peak_allocated_bytes", summary.peak_allocated_bytes);

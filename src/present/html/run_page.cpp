@@ -16,6 +16,7 @@
 #include "present/html/page.h"
 #include "present/html/parts.h"
 #include "present/html/progress_card.h"
+#include "present/html/requests_section.h"
 #include "present/html/run_timeline.h"
 #include "present/html/script_section.h"
 #include "present/html/segments_section.h"
@@ -43,23 +44,30 @@ Tone verdict_tone(const Run& run, const Report& report) {
 
 Html run_hero(const Run& run, const Report& report) {
   const Rank& rank = run.main();
-  return hero(
-      markup("<span>{}</span>{}", run.info.name, status_badge(run.info)),
-      {device_name(run), labelled("PyTorch", rank.torch_version),
-       run.ranks.size() > 1 ? fmt::format("{} ranks", run.ranks.size()) : "",
-       format_count(report.summary.step_count) + (report.summary.step_count == 1 ? " step" : " steps"),
-       report.segments.empty() ? "" : labelled("a step is", step_words(report.segments[report.main_segment].segment)),
-       format_duration(run.info.duration_ns), format_local_time(run.info.start_unix_ns, "%Y-%m-%d %H:%M")},
-      report.verdict, verdict_tone(run, report));
+  return hero(markup("<span>{}</span>{}", run.info.name, status_badge(run.info)),
+              {device_name(run), labelled("PyTorch", rank.torch_version),
+               run.ranks.size() > 1 ? fmt::format("{} ranks", run.ranks.size()) : "",
+               report.hides_steps()
+                   ? ""
+                   : format_count(report.summary.step_count) + (report.summary.step_count == 1 ? " step" : " steps"),
+               report.segments.empty() || report.hides_steps()
+                   ? ""
+                   : labelled("a step is", step_words(report.segments[report.main_segment].segment)),
+               format_duration(run.info.duration_ns), format_local_time(run.info.start_unix_ns, "%Y-%m-%d %H:%M")},
+              report.verdict, verdict_tone(run, report));
 }
 
-Html run_tiles(const Run& run, const Summary& summary) {
+Html run_tiles(const Run& run, const Report& report) {
+  const Summary& summary = report.summary;
   const auto detail = [](const auto& known, const std::string& words) { return known ? words : ""; };
   const std::string batch = "batch of " + format_count(summary.batch_size.value_or(0));
   Html all =
       tile("Median step", format_ms(summary.median_ms), detail(summary.p95_ms, "p95 " + format_ms(summary.p95_ms)));
   all += tile(run.ranks.size() > 1 ? "Samples a second, per rank" : "Samples a second",
               format_number(summary.samples_per_s), detail(summary.batch_size, batch));
+  if (report.hides_steps()) all = {};
+  if (const auto& tokens = report.tokens; tokens && !report.infers())
+    all += tile("Real tokens a second", format_number(tokens->per_s), format_share(tokens->padding_share) + " padding");
   all += tile("GPU busy", format_share(summary.gpu_busy),
               run.main().device.type == "cpu" ? "ran on the CPU" : labelled("by", summary.gpu_source));
   if (summary.peak_allocated_bytes) {
@@ -73,6 +81,7 @@ Html run_tiles(const Run& run, const Summary& summary) {
     const std::string energy = joules < 3600 ? format_quantity(joules, "J") : format_quantity(joules / 3600, "Wh");
     all += tile("GPU power", format_quantity(summary.power_w, "W"), detail(summary.energy_j, energy + " in all"));
   }
+  if (report.infers()) return tiles(all);
   const std::optional<double> smoothed = last_smoothed_loss(run.main());
   all += tile("Loss", format_number(summary.last_loss),
               detail(summary.first_loss, "from " + format_number(summary.first_loss)) +
@@ -214,12 +223,13 @@ Html status_badge(const RunInfo& info) {
 Html run_body(const Run& whole, const Report& report) {
   const Run& run = report.shown(whole);
   const Rank& rank = run.main();
-  const Html gpu = gpu_sections(rank, report.gpu), host = phases_section(rank, report.summary);
-  return run_hero(run, report) + progress_card(whole) + run_tiles(run, report.summary) + scalar_list(rank) +
-         findings_section(report) + account_section(report) + segments_section(report) +
-         (is_gpu_bound(report.summary) ? gpu + host : host + gpu) + memory_section(report.memory) +
-         charts_section(run, report) + ranks_section(run, report) + cost_sections(rank, report) + script_section(rank) +
-         setup_section(run);
+  const Html gpu = gpu_sections(rank, report.gpu),
+             host = report.hides_steps() ? Html{} : phases_section(rank, report.summary);
+  const Html requests = requests_section(report), figures = run_tiles(run, report) + scalar_list(rank);
+  return run_hero(run, report) + progress_card(whole) + figures + requests + findings_section(report) +
+         account_section(report) + segments_section(report) + (is_gpu_bound(report.summary) ? gpu + host : host + gpu) +
+         memory_section(report.memory) + charts_section(run, report) + ranks_section(run, report) +
+         cost_sections(rank, report) + script_section(rank) + setup_section(run);
 }
 
 }  // namespace torchpulse::html

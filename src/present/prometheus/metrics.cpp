@@ -70,6 +70,16 @@ void add_gpu(Exposition& out, const Labels& labels, const GpuReading& gpu) {
 void add_running_rank(Exposition& out, const Labels& labels, const top::RankNow& rank) {
   out.add("run_step_duration_seconds", "Mean time of the recent steps.", labels, scaled(rank.step_ms, 1e-3));
   out.add("run_samples_per_second", "Throughput of the recent steps.", labels, rank.samples_per_s);
+  out.add("run_tokens_per_second", "Tokens generated, or trained on without padding.", labels,
+          rank.requests ? rank.requests->tokens_per_s : rank.tokens_per_s);
+  out.add("run_padding_ratio", "Share of the model's input that is padding.", labels, rank.padding_share);
+  if (const auto& pace = rank.requests) {
+    out.add("run_request_median_seconds", "Median latency of the latest requests.", labels,
+            scaled(pace->median_ms, 1e-3));
+    out.add("run_request_p95_seconds", "95th percentile of their latency.", labels, scaled(pace->p95_ms, 1e-3));
+    out.add("run_first_token_seconds", "Their median time to the first token.", labels,
+            scaled(pace->first_token_ms, 1e-3));
+  }
   out.add("run_last_step_age_seconds", "Time since the last step ended.", labels, scaled(rank.since_step_ns, 1e-9));
   out.add("run_gpu_busy_ratio", "Share of the recent steps in which the GPU worked.", labels, rank.gpu_busy);
   out.add("run_memory_allocated_bytes", "GPU memory held by tensors.", labels, rank.allocated_bytes);
@@ -105,6 +115,7 @@ void add_run(Exposition& out, const top::RunNow& run) {
     if (!rank.local || ++count > kMaxRanksOfRun) continue;  // each node serves its own ranks
     const Labels rank_labels = labels.with("rank", rank.rank);
     out.add("run_steps_total", "Steps finished.", rank_labels, rank.steps);
+    if (rank.requests) out.add("run_requests_total", "Requests finished.", rank_labels, rank.requests->count);
     out.add("run_loss", "The latest loss.", rank_labels, rank.loss);
     if (run.status == Status::running && run.problem.empty()) add_running_rank(out, rank_labels, rank);
   }

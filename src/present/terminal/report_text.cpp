@@ -17,6 +17,7 @@
 #include "present/scalars.h"
 #include "present/terminal/device_text.h"
 #include "present/terminal/ops_text.h"
+#include "present/terminal/requests_text.h"
 #include "present/terminal/segments_text.h"
 #include "store/notes.h"
 
@@ -37,7 +38,8 @@ class ReportPage : TextPage {
     if (summary_.step_count > 0) {
       segments();
       figures();
-      time();
+      if (report_.requests) add_requests(*this, *report_.requests);
+      if (!report_.hides_steps()) time();
       ranks();
     } else if (summary_.peak_process_bytes) {
       text += '\n';
@@ -95,10 +97,15 @@ class ReportPage : TextPage {
     row("Device",
         {printable(device_name(run_).empty() ? rank.device.type : rank.device.type + " (" + device_name(run_) + ")"),
          "PyTorch " + printable(rank.torch_version), precision()});
+    if (report_.hides_steps()) return memory();
     row("Steps",
         {format_count(main_segment().summary.step_count) + ", found " + kFoundBy[static_cast<size_t>(rank.source)],
          summary_.batch_size ? "batch " + format_count(*summary_.batch_size) : "",
          summary_.samples_per_s ? format_number(summary_.samples_per_s) + " samples/s" : ""});
+    if (const auto& tokens = report_.tokens; tokens && !report_.infers()) {
+      row("Tokens", {tokens->per_s ? "about " + format_number(tokens->per_s) + " real tokens/s" : "",
+                     fmt::format("{} padding, in {} batches", format_share(tokens->padding_share), tokens->batches)});
+    }
     if (outlook_ && run_.info.status != Status::finished)
       row("Reached",
           {"step " + format_count(outlook_->steps) + " " + total_words(*outlook_), time_left_words(*outlook_)});
@@ -116,9 +123,10 @@ class ReportPage : TextPage {
     }
     memory();
     const std::optional<double> smoothed = last_smoothed_loss(rank);
-    row("Loss",
-        {summary_.last_loss ? format_number(summary_.first_loss) + " → " + format_number(summary_.last_loss) : "n/a",
-         smoothed ? format_number(smoothed) + " smoothed" : ""});
+    if (!report_.infers())
+      row("Loss",
+          {summary_.last_loss ? format_number(summary_.first_loss) + " → " + format_number(summary_.last_loss) : "n/a",
+           smoothed ? format_number(smoothed) + " smoothed" : ""});
     std::vector<std::string> updates, logged, settings;
     for (const ShownScalar& scalar : shown_scalars(rank)) {
       const std::string value =

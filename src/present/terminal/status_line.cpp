@@ -43,6 +43,13 @@ void release_row_and_stop(int /*signal*/) {
   std::signal(SIGTSTP, release_row_and_stop);
 }
 
+std::vector<std::string> request_figures(const RequestPace& pace) {
+  std::vector<std::string> figures;
+  if (pace.median_ms) figures.push_back("median " + format_duration(*pace.median_ms * kMillisecond));
+  if (pace.tokens_per_s) figures.push_back(format_number(pace.tokens_per_s) + " tokens/s");
+  return figures;
+}
+
 }  // namespace
 
 std::string status_text(const Progress& progress, const std::string& problem, int columns) {
@@ -50,20 +57,25 @@ std::string status_text(const Progress& progress, const std::string& problem, in
     return fmt::format("torchpulse · {:.0f} s · waiting for the first step",
                        static_cast<double>(progress.elapsed_ns) / kSecond);
   }
-  std::string text = "step " + format_count(progress.steps);
+  const auto& requests = progress.requests;
+  std::string text = requests ? "request " + format_count(requests->count) : "step " + format_count(progress.steps);
   if (const auto& outlook = progress.outlook) {
-    text += " " + total_words(*outlook);
+    if (!requests || outlook->steps - requests->count <= 2) text += " " + total_words(*outlook);
     if (outlook->time_left_ns) text += " · " + time_left_words(*outlook);
   }
   std::vector<std::string> figures;
-  if (progress.samples_per_s) {
+  if (requests) {
+    figures = request_figures(*requests);
+  } else if (progress.samples_per_s && progress.tokens_per_sample) {
+    figures.push_back(format_number(*progress.samples_per_s * *progress.tokens_per_sample) + " tokens/s");
+  } else if (progress.samples_per_s) {
     figures.push_back(format_number(progress.samples_per_s) + " samples/s");
   } else if (progress.step_ms) {
     figures.push_back(format_duration(*progress.step_ms * kMillisecond) + "/step");
   }
   figures.push_back("GPU " + format_share(progress.gpu_busy));
   figures.push_back(format_bytes(progress.memory_bytes));
-  std::string end = " · loss " + format_number(progress.loss);
+  std::string end = requests ? "" : " · loss " + format_number(progress.loss);
   if (!problem.empty()) end += " · ! " + printable(problem);
   for (; !figures.empty(); figures.pop_back()) {
     std::string line = fmt::format("{} · {}{}", text, fmt::join(figures, " · "), end);

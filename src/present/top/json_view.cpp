@@ -61,6 +61,15 @@ Json rank_json(const RankNow& rank) {
   for (size_t phase = 0; phase < kPhaseCount; ++phase) {
     phases[std::string(kPhaseNames[phase])] = rank.phases ? Json((*rank.phases)[phase]) : Json();
   }
+  Json requests, tokens;
+  if (const auto& pace = rank.requests) {
+    requests = {{"count", pace->count},
+                {"median_ms", pace->median_ms},
+                {"p95_ms", pace->p95_ms},
+                {"first_token_ms", pace->first_token_ms},
+                {"tokens_per_s", pace->tokens_per_s}};
+  }
+  if (rank.padding_share) tokens = {{"per_s", rank.tokens_per_s}, {"padding_share", rank.padding_share}};
   return {{"rank", rank.rank},
           {"pid", rank.pid},
           {"steps", rank.steps},
@@ -68,6 +77,8 @@ Json rank_json(const RankNow& rank) {
           {"step_ms", rank.step_ms},
           {"steps_per_s", rank.steps_per_s},
           {"samples_per_s", rank.samples_per_s},
+          {"requests", requests},
+          {"tokens", tokens},
           {"since_step_s", rank.since_step_ns ? Json(static_cast<double>(*rank.since_step_ns) / 1e9) : Json()},
           {"phases", phases},
           {"loss", rank.loss},

@@ -30,16 +30,25 @@ std::string format_rate(double rate) {
   return rate >= 99.95 ? format_count(std::llround(rate)) : fmt::format("{:.3g}", rate);
 }
 
+Lines request_parts(const RequestPace& pace) {
+  Lines parts = {quantity("request ", format_count(pace.count))};
+  if (pace.median_ms) parts.push_back(quantity("median ", format_duration(*pace.median_ms * 1e6)));
+  if (pace.tokens_per_s) parts.push_back(quantity("", format_rate(*pace.tokens_per_s), " tokens/s"));
+  if (pace.p95_ms) parts.push_back(quantity("p95 ", format_duration(*pace.p95_ms * 1e6)));
+  if (pace.first_token_ms) parts.push_back(quantity("first token ", format_duration(*pace.first_token_ms * 1e6)));
+  return parts;
+}
+
 Lines progress(const RunNow& run) {
   if (run.ranks.empty()) return {Line("  has not imported torch yet", Ink::dim)};
   const RankNow& main = run.ranks.front();
   if (main.steps == 0) return {Line("  no step yet", Ink::dim)};
-  Lines parts = {quantity("step ", format_count(main.steps))};
-  if (main.outlook) parts.emplace_back(" " + total_words(*main.outlook));
+  Lines parts = main.requests ? request_parts(*main.requests) : Lines{quantity("step ", format_count(main.steps))};
+  if (main.outlook && !main.requests) parts.emplace_back(" " + total_words(*main.outlook));
   if (main.outlook && main.outlook->time_left_ns) parts.push_back(quantity("", time_left_words(*main.outlook)));
   if (main.paused) {
     parts.emplace_back("  no step for " + format_duration(main.since_step_ns), Ink::yellow);
-  } else if (main.steps_per_s) {
+  } else if (main.steps_per_s && !main.requests) {
     parts.push_back(*main.steps_per_s >= 1 ? quantity("", format_rate(*main.steps_per_s), " steps/s")
                                            : quantity("", format_rate(1 / *main.steps_per_s), " s/step"));
   }
@@ -47,7 +56,9 @@ Lines progress(const RunNow& run) {
     parts.push_back(Line("  loss ").add(format_number(main.loss), std::isfinite(*main.loss) ? Ink::bold : Ink::red));
     if (run.loss_trend.size() > 2) parts.emplace_back(" " + sparkline(run.loss_trend), Ink::dim);
   }
-  if (main.samples_per_s && !main.paused) parts.push_back(quantity("", format_rate(*main.samples_per_s), " samples/s"));
+  if (main.tokens_per_s && !main.paused) parts.push_back(quantity("", format_rate(*main.tokens_per_s), " tokens/s"));
+  if (main.samples_per_s && !main.paused && !(main.requests && main.requests->tokens_per_s))
+    parts.push_back(quantity("", format_rate(*main.samples_per_s), " samples/s"));
   if (main.gpu_busy) parts.push_back(quantity("GPU ", format_share(main.gpu_busy)));
   if (main.allocated_bytes) parts.push_back(quantity("", format_bytes(main.allocated_bytes), " allocated"));
   if (!main.allocated_bytes && main.process_bytes) parts.push_back(quantity("", format_bytes(main.process_bytes)));

@@ -9,6 +9,8 @@
 
 #include "analysis/outlook.h"
 #include "analysis/report.h"
+#include "analysis/requests.h"
+#include "analysis/tokens.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -115,8 +117,14 @@ RankNow rank_now(Rank rank, const RunInfo& info, int64_t silence_ns) {
   now.outlook = outlook_of(rank, info.status);
   if (rank.segments.size() > 1) now.steps = steps_of_source(rank, rank.segments.back().source);
   rank = latest_view(std::move(rank));
+  std::vector<Request> requests = inference_requests(rank);
+  const bool is_served = !requests.empty() && requests.back().has(Request::kServed);
+  if (requests.size() > RequestPace::kLatest) requests.erase(requests.begin(), requests.end() - RequestPace::kLatest);
+  now.requests = pace_of(std::move(requests));
   keep_recent_steps(rank);
   const Summary summary = summarize(rank);
+  // A server's pauses are no part of its work, and none of them is overdue.
+  if (is_served) return now;
   now.since_step_ns = std::max<int64_t>(info.duration_ns + silence_ns - rank.steps.back().end_ns(), 0);
   if (!(summary.mean_ms > 0)) return now;
   now.step_ms = summary.mean_ms;
@@ -125,6 +133,10 @@ RankNow rank_now(Rank rank, const RunInfo& info, int64_t silence_ns) {
   now.paused = info.status == Status::running && static_cast<double>(*now.since_step_ns) > overdue_ns;
   now.steps_per_s = now.paused ? 0 : 1000 / *summary.mean_ms;
   if (summary.samples_per_s) now.samples_per_s = now.paused ? 0 : *summary.samples_per_s;
+  if (const auto tokens = now.requests ? std::nullopt : tokens_of(rank, summary)) {
+    now.padding_share = tokens->padding_share;
+    if (tokens->per_s) now.tokens_per_s = now.paused ? 0 : *tokens->per_s;
+  }
   if (!now.paused) now.gpu_busy = summary.gpu_busy;
   if (now.paused && now.outlook) now.outlook->time_left_ns.reset();
   return now;

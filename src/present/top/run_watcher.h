@@ -23,6 +23,8 @@ struct RankNow {
   std::optional<int64_t> since_step_ns;
   bool paused = false;  // the next step is long overdue; the rates are then 0
   std::optional<Outlook> outlook;
+  std::optional<RequestPace> requests;                // unless it trains
+  std::optional<double> tokens_per_s, padding_share;  // in training; the first without padding
 };
 
 struct RunNow {

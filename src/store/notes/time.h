@@ -94,17 +94,23 @@ struct KeptHooksNote : NoteOrigin {
   }
 };
 
-// One batch's attention_mask, at the model's call.
+// One batch's padding, at the model's call.
 struct PaddingNote : NoteOrigin {
   static constexpr std::string_view kKind = "padding";
   NoteCount rows, width;
   NoteCount tokens, longest;  // that are no padding: in all rows, and in the fullest
+  NoteCount squares;          // the sum of the square of each row's tokens
+  NoteText source;      // "attention_mask", which is also meant if it is absent, "key_padding_mask" or "padding_idx"
+  NoteFlag time_first;  // the model was given it transposed
 
   void each_field(auto visit) {
     visit("rows", rows);
     visit("width", width);
     visit("tokens", tokens);
     visit("longest", longest);
+    visit("squares", squares);
+    visit("source", source);
+    visit("time_first", time_first);
   }
 };
 

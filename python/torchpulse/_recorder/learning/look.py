@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchpulse import _probe
-from torchpulse._guest import notes
-from torchpulse._guest.user_code import Line, user_line
+from torchpulse._guest.user_code import Line
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.model_look import ModelLook
 from torchpulse._recorder.learning.optimizer_look import OptimizerLook
@@ -20,7 +19,6 @@ from torchpulse._recorder.watchers.variables import user_variables
 
 _MOST_MODELS = 16
 _MOST_OPTIMIZERS = 8
-_MOST_MASKS = 3
 
 
 def _alive(looks: dict[int, Any]) -> Iterator[tuple[Any, Any]]:
@@ -45,7 +43,7 @@ class Look:
         self._models: dict[int, ModelLook] = {}
         self._optimizers: dict[int, OptimizerLook] = {}
         self._has_all_models = True
-        self._backwards = self._masks = 0
+        self._backwards = 0
         self._scaled = False
         self._updating: OptimizerLook | None = None
         self._backwards_at_update: dict[int, int] = {}  # by optimizer
@@ -57,13 +55,6 @@ class Look:
 
     def enter(self, model: Any, inputs: Any) -> None:
         self.outputs.enter(unwrapped(model), inputs)
-
-    def mask(self, mask: Any) -> None:
-        """Hugging Face's: a row for each text, with 0 for padding."""
-        if self._masks < _MOST_MASKS and (lengths := self._reader.row_counts(mask)):
-            self._masks += 1
-            note = notes.Padding(rows=len(lengths), width=mask.shape[1], tokens=sum(lengths), longest=max(lengths))
-            note.send(user_line())
 
     def leave(self, model: Any, output: Any) -> None:
         model = unwrapped(model)

@@ -21,6 +21,7 @@ from torchpulse._recorder.learning import bad_loss
 from torchpulse._recorder.learning.look import Look
 from torchpulse._recorder.learning.observer import MODELS, NOTHING, Observer
 from torchpulse._recorder.learning.optimizer_look import rate_of
+from torchpulse._recorder.learning.padding import Padding
 from torchpulse._recorder.learning.reading import Reader
 from torchpulse._recorder.learning.subjects import Subject, Subjects, unwrapped
 
@@ -39,6 +40,8 @@ class LearningLooks(Observer):
         self._models, self._optimizers = Subjects(), Subjects()
         self._look: Look | None = None
         self._count = 0
+        self._padding = Padding(torch, self._reader)
+        self._only_counts_tokens = self._waits_for_steps = False
         self._closed_at = -math.inf
         self._gap = _FIRST_GAP
         self._kernels_are_timed = self._is_owed = False
@@ -77,7 +80,9 @@ class LearningLooks(Observer):
             return
         if self._look is None:
             self._count += 1
+            self._padding.begin_look()
             self._look = Look(self.torch, self._reader, self._models, self._optimizers, self._count)
+        self._only_counts_tokens = False
         _probe.observe(MODELS)
 
     def _open_if_affordable(self) -> None:
@@ -94,7 +99,8 @@ class LearningLooks(Observer):
                 in_doubt = look.close()
                 self._note_waiting(look.waiting_optimizer())
         self._closed_at = time.monotonic()
-        _probe.observe(NOTHING, self._gap if in_doubt and self._gap <= _LONGEST_GAP else 0)
+        self._waits_for_steps = in_doubt and self._gap <= _LONGEST_GAP
+        _probe.observe(NOTHING, self._gap if self._waits_for_steps else 0)
         self._gap = min(2 * self._gap, 2 * _LONGEST_GAP) if in_doubt else _FIRST_GAP
 
     def _note_waiting(self, optimizer: Subject | None) -> None:
@@ -134,8 +140,22 @@ class LearningLooks(Observer):
     def tick(self, step: int, memory_bytes: int) -> None:
         if self._follow_rate() and self._look is None:
             self._open_if_affordable()
+        if (
+            self._look is None
+            and not (self._kernels_are_timed or self._waits_for_steps)
+            and self._padding.wants_a_step()
+        ):
+            self._only_counts_tokens = True
+            _probe.observe(MODELS)
+
+    def _stop_counting_tokens(self) -> bool:
+        was_counting, self._only_counts_tokens = self._only_counts_tokens, False
+        if was_counting:
+            _probe.observe(NOTHING)
+        return was_counting
 
     def begin_look(self) -> None:
+        self._stop_counting_tokens()
         self._close()
         self._kernels_are_timed = True
 
@@ -165,6 +185,8 @@ class LearningLooks(Observer):
         self._open_if_affordable()
 
     def on_step(self) -> None:
+        if self._stop_counting_tokens():
+            return
         if self._look is None:
             self._open()
             return
@@ -175,12 +197,15 @@ class LearningLooks(Observer):
     def on_enter(self, model: Any, inputs: Any) -> None:
         if look := self._open_look():
             look.enter(model, inputs)
+        if self._reader.is_unseen():
+            self._padding.enter(model, inputs)
 
-    def on_mask(self, mask: Any) -> None:
-        if look := self._open_look():
-            look.mask(mask)
+    def on_mask(self, mask: Any, name: str) -> None:
+        if self._reader.is_unseen():
+            self._padding.mask(mask, name)
 
     def on_leave(self, model: Any, output: Any) -> None:
+        self._padding.leave()
         if look := self._open_look():
             look.leave(model, output)
 

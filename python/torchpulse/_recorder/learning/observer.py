@@ -6,7 +6,7 @@ At any time:
     step()                  the steps that `_probe.observe(NOTHING, steps)` asked to wait for have passed
 After `_probe.observe(MODELS)`:
     enter(model, inputs), leave(model, output), backward(loss), gradients(), step()
-    mask(attention_mask), scaler(), update(optimizer), inner_update(optimizer), updated()
+    mask(mask, its keyword), scaler(), update(optimizer), inner_update(optimizer), updated()
 After `_probe.observe(LAYERS)`, also:
     enter_layer(layer, inputs), leave_layer(layer, output)
 

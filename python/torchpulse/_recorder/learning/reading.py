@@ -103,14 +103,12 @@ class Reader:
         values = self.flat(tensor)
         return [] if values is None else self.read(values[start : start + WINDOW])
 
-    def row_counts(self, mask: Any) -> list[int]:
-        """The elements that are not 0 in each row of a matrix of whole numbers or flags. Empty for anything else."""
+    def is_matrix(self, value: Any) -> bool:
+        """Whether it is a small, plain one that can be read."""
         torch = self._torch
-        if type(mask) is not torch.Tensor or mask.dtype not in (torch.bool, torch.int32, torch.int64):
-            return []
-        if mask.is_nested or mask.layout is not torch.strided or mask.dim() != 2 or mask.numel() > _PIECE:
-            return []
-        return self.read(mask.ne(0).sum(1)) if self._may_wait_for(mask.device.type) else []
+        if type(value) is not torch.Tensor or value.is_nested or value.layout is not torch.strided:
+            return False
+        return value.dim() == 2 and 0 < value.numel() <= _PIECE and self._may_wait_for(value.device.type)
 
     def norms(self, tensors: list[Any]) -> list[float | None]:
         """The L2 norm of each, with one wait for each device and data type."""

@@ -1,0 +1,79 @@
+"""Requests and tokens, from real runs. tests/cpp/record/requests_test.cpp has the rules' edges and the times."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+CASES = Path(__file__).with_name("request_cases.py")
+BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "inference.py"
+
+# The count, the tokens that went in and came out, and what a request is.
+REQUESTS = {
+    "cached": (3, 36, 120, "one decoding loop of Decoder"),
+    "from_one_token": (3, 6, 120, "one decoding loop of Decoder"),
+    "uncached": (3, 20, 120, "one decoding loop of Decoder"),
+    "tasks": (5, 40, 100, "one decoding loop of Decoder"),
+    "texts_of_rising_length": (12, 90, None, "one call of Sequential"),
+    "denoising": (3, None, None, "one denoising loop of Denoiser"),
+    "pipeline": (4, 64, None, "one round of calls of Embedding, Conv2d, ConvTranspose2d"),
+    "server": (200, None, None, "one call of Sequential"),
+    "server_on_the_main_thread": (200, None, None, "one call of Sequential"),
+}
+CACHE_BYTES = 2 * (7 + 19) * 16 * 4
+
+
+def counts(report):
+    requests = report["requests"]
+    (kind,) = requests["kinds"]
+    return requests["count"], requests["input_tokens"], requests["output_tokens"], kind["request"]
+
+
+def test_requests_and_tokens_are_counted_exactly(project):
+    project.env |= {"CUDA_VISIBLE_DEVICES": "", "TORCHPULSE_STALL_SECONDS": "1"}
+    reports = {name: project.report(name) for name in json.loads(project.python(CASES, "cpu").stdout)}
+    assert not [line for report in reports.values() for line in report["missing"] if "hook" in line]
+    assert {name: counts(reports[name]) for name in REQUESTS} == REQUESTS
+    assert reports["cached"]["requests"]["cache_bytes"] == CACHE_BYTES
+    assert reports["uncached"]["requests"]["cache_bytes"] is None
+    assert reports["teacher"]["requests"] is None
+    for name in ("server", "server_on_the_main_thread"):
+        assert reports[name]["findings"] == [] and not reports[name]["healthy"]
+        assert reports[name]["requests"]["idle_s"] >= 1.6
+    assert "one decoding loop of Decoder" in project.torchpulse("report", "cached").stdout
+
+    for name in ("padded", "padded_keys", "padded_index"):
+        tokens = reports[name]["tokens"]
+        assert tokens["padding_share"] == 0.75, name
+        assert tokens["per_s"] == pytest.approx(5 * reports[name]["steps"]["samples_per_s"]), name
+    assert reports["unmasked"]["tokens"] is None
+    comparison = project.json("compare", "padded", "packed", "--json")
+    assert comparison["per"] == "token"
+    assert any("5 real tokens in A and 80 in B" in caveat for caveat in comparison["caveats"])
+    assert any(
+        "not the same size" in line for line in project.json("compare", "unmasked", "packed", "--json")["caveats"]
+    )
+
+
+@pytest.mark.long
+def test_generation_on_the_simulated_mac(simulated_mac):
+    simulated_mac.python(CASES, "mps", "cached", "padded")
+    report = simulated_mac.report("cached")
+    assert report["device"]["type"] == "mps"
+    assert counts(report) == REQUESTS["cached"]
+    requests = report["requests"]
+    assert requests["cache_bytes"] == CACHE_BYTES
+    assert 0 < requests["first_token_ms"] < requests["median_ms"]
+    assert 0 < requests["bandwidth_share"] < 1
+    assert not [finding for finding in report["findings"] if "Pad " in finding["advice"]]
+    assert simulated_mac.report("padded")["tokens"]["padding_share"] == 0.75
+
+
+@pytest.mark.long
+def test_libraries_give_exact_counts_and_the_same_outputs(project):
+    pytest.importorskip("transformers")
+    pytest.importorskip("diffusers")
+    rows = json.loads(project.python(BENCHMARK, "--json", "tiny-gpt2", "tiny-beams", "tiny-diffusion").stdout)
+    for name, row in rows.items():
+        assert row["same_outputs"], name
+        assert row["counts"] == row["true_counts"], name
