@@ -229,8 +229,9 @@ std::vector<std::string> ProcessLog::missing() const {
   std::vector<std::string> sentences = missing_;
   if (calls_on_other_threads_ > 0) {
     sentences.push_back(
-        fmt::format("Model calls on other threads ({}) are in no step: only one thread at a time is recorded.",
-                    format_count(calls_on_other_threads_)));
+        fmt::format("Model calls on other threads ({}) are in no step: only one thread at a time is recorded.{}",
+                    format_count(calls_on_other_threads_),
+                    rank_.source == StepSource::forward ? " They do count as requests." : ""));
   }
   if (!rank_.device.type.empty() && device_kind(rank_.device.type) == DeviceKind::unknown) {
     sentences.push_back(

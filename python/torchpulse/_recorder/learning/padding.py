@@ -12,14 +12,16 @@ from torchpulse._recorder.learning.observer import LAYERS, MODELS
 from torchpulse._recorder.learning.reading import Reader, tensors_in
 
 _MOST_IN_A_LOOK = 8
-_FREE_COUNTS, _MOST_COUNTS = 100, 480  # a run keeps 500 notes of a kind
+_CHANCES = 3
+_FREE_COUNTS, _MOST_COUNTS = 60, 480  # a run keeps 500 notes of a kind
 
 
 class Padding:
     def __init__(self, torch: Any, reader: Reader) -> None:
         self._torch, self._reader = torch, reader
         self._left = self._counts = self._ticks = 0
-        self._is_on_cpu = self._sees_layers = False
+        self._chances = 0  # steps that may yet be watched in vain
+        self._sees_layers = False
         self._inputs: Any = None  # of the call that has not been counted yet
         self._padding_index: int | None = None
 
@@ -29,9 +31,9 @@ class Padding:
     def wants_a_step(self) -> bool:
         """On the CPU a count needs no wait, so one is taken now and then between looks too, ever more rarely."""
         self._ticks += 1
-        is_due = self._is_on_cpu and self._ticks >= 4 ** (self._counts // _FREE_COUNTS)
+        is_due = self._chances > 0 and self._ticks >= 4 ** (self._counts // _FREE_COUNTS)
         if is_due:
-            self._ticks, self._is_on_cpu = 0, False
+            self._ticks, self._chances = 0, self._chances - 1
             self.begin_look()
         return is_due
 
@@ -82,7 +84,7 @@ class Padding:
 
     def _count(self, real: Any, source: str, time_first: bool = False) -> None:
         lengths = self._reader.read(real.sum(1))
-        self._inputs, self._is_on_cpu = None, real.device.type == "cpu"
+        self._inputs, self._chances = None, _CHANCES if real.device.type == "cpu" else 0
         self._left -= 1
         self._counts += 1
         notes.Padding(
