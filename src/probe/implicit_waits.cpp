@@ -35,6 +35,9 @@ bool is_boolean_type(PyObject* type) {
 // A mask, or a single number that PyTorch must fetch from the GPU.
 bool index_needs_wait(PyObject* index) {
   if (!is_plain_tensor(index) || is_on_cpu(index)) return false;
+  if (const void* known = layout.tensor_of(index);
+      known && layout.type(known) == kInt64Type && !layout.lengths(known).empty())
+    return false;
   if (is_boolean_type(state.tensor.dtype.of(index).get())) return true;
   const Ref shape = state.tensor.shape.of(index);
   return shape && PyTuple_Check(shape.get()) && PyTuple_Size(shape.get()) == 0;

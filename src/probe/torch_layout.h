@@ -13,7 +13,7 @@ namespace torchpulse::probe {
 
 // The numbers of c10::DeviceType and c10::ScalarType that matter here. They are part of PyTorch's file format.
 constexpr int8_t kCpuDevice = 0, kCudaDevice = 1, kMpsDevice = 13, kMetaDevice = 14;
-constexpr uint16_t kFloat32Type = 6;
+constexpr uint16_t kInt64Type = 4, kFloat32Type = 6;
 
 struct TensorDevice {
   int8_t type = kCpuDevice, index = -1;
