@@ -27,7 +27,7 @@ namespace {
 struct TuneRequest {
   std::vector<std::string> words;
   std::string out, html, batch_flag, only, skip, resolve;
-  std::optional<double> budget_s = 300;
+  std::optional<double> budget_s = 120;
   bool json = false, batch = false;
 };
 
@@ -36,7 +36,7 @@ TuneRequest parse_tune_request(Arguments& arguments) {
   arguments.option("--out", "DIR", request.out, "Where recipe.json goes (default: a new folder in torchpulse-runs)");
   arguments.flag("--json", request.json, "Print the result as JSON");
   arguments.option("--html", "FILE", request.html, "Also write the result as a web page");
-  arguments.number("--budget", "SECONDS", request.budget_s, 1, 1e6, "The most time to spend (default: 300)");
+  arguments.number("--budget", "SECONDS", request.budget_s, 1, 1e6, "The most time to spend (default: 120)");
   arguments.flag("--batch", request.batch, "Also try larger batches, through the script's DataLoader");
   arguments.option("--batch-flag", "FLAG", request.batch_flag,
                    "Also try larger batches, through the script's own flag: --batch-flag=--batch-size");
@@ -153,7 +153,7 @@ tune::Result run_search(const TuneRequest& request, tune::SearchOptions options,
   TuneProgress progress(*request.budget_s);
   int processes = 0;
   const auto runner = [&](const tune::Recipe& recipe, const tune::Plan& plan) {
-    const std::string settings = tune::settings_text(recipe.settings);
+    const std::string settings = plan.duelling ? "switching" : tune::settings_text(recipe.settings);
     std::string name =
         fmt::format("{:02}-{}.log", ++processes, settings.empty() ? "baseline" : settings.substr(0, 200));
     std::erase(name, ' ');
@@ -191,6 +191,7 @@ void write_tune_result(const TuneRequest& request, tune::Result result, const Js
                        const fs::path& folder) {
   const fs::path recipe_file = folder / "recipe.json";
   result.recipe.speedup = result.total_gain().factor;
+  result.recipe.unconfirmed = !result.recipe.settings.empty() && !result.confirmed;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
   Json json = json_without_secrets(tune::result_json(result, request.words, recipe_file));

@@ -60,6 +60,8 @@ constexpr Support kSupport[] = {
     {Feature::compile_convolutions, kCuda, kAnyTorch, kVolta},
     {Feature::compile_convolutions, kMps, Release{2, 15}},
     {Feature::cuda_graphs, kCuda, kAnyTorch, kVolta},
+    {Feature::graph_replay, kCuda, Release{2, 5}},
+    {Feature::attention_order, kCuda, Release{2, 6}, kAmpere},
     {Feature::empty_cache_frees_graphs, kMps, Release{2, 13}},
 };
 

@@ -29,6 +29,8 @@ enum class Feature : uint8_t {
   compile_training,      // which is also fit for a backward pass
   compile_convolutions,  // and does not slow convolutions down
   cuda_graphs,           // torch.compile(mode="reduce-overhead")
+  graph_replay,          // all that a recipe's own CUDA graphs need
+  attention_order,       // the kernels of scaled_dot_product_attention can be put in an order
   empty_cache_frees_graphs,
 };
 

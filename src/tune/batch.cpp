@@ -22,7 +22,8 @@ class Sweep {
   Sweep(Lab& lab, const BatchOptions& options, Result& result, int64_t original)
       : lab_(lab), options_(options), result_(result), sweep_{.original = original, .recommended = original} {
     add({.size = original}, result.tuned);
-    sweep_.sizes.front().samples_per_s = samples_per_step(0) / result.tuned_step_s;
+    sweep_.sizes.front().samples_per_s =
+        samples_per_step(0) / (result.pause_step_s > 0 ? own().step_s() : result.tuned_step_s);
   }
 
   void run() {

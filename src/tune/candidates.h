@@ -12,14 +12,16 @@ constexpr std::array<std::string_view, 6> kVerdictNames = {"accepted",      "slo
 struct Candidate {
   Settings change;
   std::string reason;
-  Settings along;  // tried with it: all but sure to help, by too little to show in a trial of their own
+  Settings along;            // tried with it: all but sure to help, by too little to show in a trial of their own
+  double gain = 1;           // that the run's account predicts
+  bool needs_start = false;  // a window of a few steps would not show it
 };
 
 // The verdict on each change that has been tried.
 using History = std::map<Settings, Verdict>;
 
-// What is safe on this device and release, and could help the script as `best` found it with `current`; the most
-// promising first. Some may have been tried.
+// What is safe on this device and release, and could help the script as `best` found it with `current`; the largest
+// predicted gain first. Some may have been tried.
 std::vector<Candidate> candidates(const Measurement& best, const Settings& current, const History& history);
 
 }  // namespace torchpulse::tune

@@ -23,8 +23,8 @@ double typical(const Times& times) {
   return std::exp(sum / static_cast<double>(times.size()));
 }
 
-Gain gain_between(const Times& before, const Times& after, const std::vector<Times>& repeats) {
-  double squares = kAssumedRepeats * kAssumedNoise * kAssumedNoise, freedom = kAssumedRepeats;
+Gain gain_between(const Times& before, const Times& after, const std::vector<Times>& repeats, double noise) {
+  double squares = kAssumedRepeats * std::pow(std::max(kAssumedNoise, noise), 2), freedom = kAssumedRepeats;
   for (const Times& times : repeats) {
     if (times.empty()) continue;
     const double centre = typical(times);
@@ -33,6 +33,40 @@ Gain gain_between(const Times& before, const Times& after, const std::vector<Tim
   }
   const double weight = 1 / static_cast<double>(before.size()) + 1 / static_cast<double>(after.size());
   return {typical(before) / typical(after), std::sqrt(squares / freedom * weight), freedom};
+}
+
+Gain gain_in_pairs(const Times& before, const Times& after) {
+  constexpr double kOutlier = 2.5, kNoiseOfAPair = 0.01;
+  const double least_before = *std::min_element(before.begin(), before.end());
+  const double least_after = *std::min_element(after.begin(), after.end());
+  std::vector<double> all, usual;
+  for (size_t i = 0; i < before.size(); ++i) {
+    all.push_back(std::log(before[i] / after[i]));
+    if (before[i] < kOutlier * least_before && after[i] < kOutlier * least_after) usual.push_back(all.back());
+  }
+  const std::vector<double>& ratios = usual.size() >= 2 ? usual : all;
+  const auto count = static_cast<double>(ratios.size());
+  const double centre = *mean(ratios), freedom = count - 1 + kAssumedRepeats;
+  double squares = kAssumedRepeats * kNoiseOfAPair * kNoiseOfAPair;
+  for (const double ratio : ratios) squares += std::pow(ratio - centre, 2);
+  return {std::exp(centre), std::sqrt(squares / freedom / count), freedom};
+}
+
+double wander(const Times& steps) {
+  constexpr std::ptrdiff_t kParts = 4, kLeastSteps = 8;
+  const std::ptrdiff_t size = std::ssize(steps) / kParts;
+  if (size < kLeastSteps) return 0;
+  std::vector<double> logarithms;
+  for (std::ptrdiff_t part = 0; part < kParts; ++part) {
+    const auto first = steps.begin() + part * size;
+    logarithms.push_back(std::log(std::max(*median(Times(first, first + size)), 1e-9)));
+  }
+  return *standard_deviation(logarithms);
+}
+
+Gain with_fixed_share(const Gain& gain, double share) {
+  const double factor = 1 / (share + (1 - share) / gain.factor);
+  return {factor, gain.error * (1 - share * factor), gain.degrees_of_freedom};
 }
 
 Gain both(const Gain& first, const Gain& second) {

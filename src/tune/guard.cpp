@@ -84,6 +84,22 @@ std::optional<double> mean_loss(const Losses& losses, size_t from, size_t to) {
   return mean(finite);
 }
 
+std::optional<std::string> check_agreement(const std::vector<Agreement>& models) {
+  // Rounding alone moves the gradients of a deep, untrained net by a third, and it trains as well.
+  constexpr double kOutputs = 0.5, kGradients = 0.5, kOutputChances = 1.5, kGradientChances = 3;
+  for (const Agreement& model : models) {
+    if (model.outputs > kOutputs + kOutputChances * model.output_chance) {
+      return fmt::format("on the same batch, the outputs of {} are off by {} times their spread", model.model,
+                         format_number(model.outputs));
+    }
+    if (model.gradients > kGradients + kGradientChances * model.gradient_chance) {
+      return fmt::format("on the same batch, the gradients of {} are off by {} times their size", model.model,
+                         format_number(model.gradients));
+    }
+  }
+  return std::nullopt;
+}
+
 GuardResult check_losses(const Losses& reference, const Losses& candidate, const std::vector<Losses>& repeats) {
   GuardResult result;
   const size_t common = std::min(reference.size(), candidate.size());

@@ -20,6 +20,9 @@ struct GuardResult {
 // reference, and the distance between those and it is put down to chance.
 GuardResult check_losses(const Losses& reference, const Losses& candidate, const std::vector<Losses>& repeats = {});
 
+// How the models differ from the script's own on the same batch, if by more than rounding and chance may.
+std::optional<std::string> check_agreement(const std::vector<Agreement>& models);
+
 // The mean of the finite losses of steps [from, to).
 std::optional<double> mean_loss(const Losses& losses, size_t from, size_t to);
 

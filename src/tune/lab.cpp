@@ -18,8 +18,7 @@ Measurement Lab::run(const std::string& purpose, const Recipe& recipe, Plan plan
   elapsed_s_ += run.process_s;
   if (run.outcome == Outcome::interrupted) stopped_ = Stop::interrupted;
   if (run.outcome == Outcome::timed_out) {
-    run.detail = fmt::format("not done after {:.0f} s{}", run.process_s, budget_is_the_limit ? "; raise --budget" : "");
-    run.cut_by_budget = budget_is_the_limit;
+    run.detail = fmt::format("not done after {:.0f} s", run.process_s);
     if (budget_is_the_limit) stopped_ = Stop::budget;
   }
   return run;
@@ -38,10 +37,11 @@ Measurement Lab::run_to_a_stop(const std::string& purpose, const Recipe& recipe,
     return first;
   }
   const int64_t warmup_steps = std::min(first.warmup_steps, first.steps / 3);
-  if (device_kind(first.facts.device.type) == DeviceKind::cpu && warmup_steps == first.warmup_steps) return first;
+  if (can_time_to_its_end(first) && first.steps - first.warmup_steps >= std::max<int64_t>(3, first.steps / 3))
+    return first;
   plan.warmup_steps = warmup_steps;
   plan.least_steps = first.steps - warmup_steps;
-  plan.least_s = 0;
+  plan.last_step = first.steps;
   Measurement second = run(purpose, recipe, plan, reserve_s);
   second.script_ended = true;
   if (second.ok() && second.steps <= second.warmup_steps) second.outcome = Outcome::failed;
@@ -55,10 +55,14 @@ bool Lab::has_time_for(double seconds) {
 
 double Lab::stretch_s() const { return std::clamp(budget_s_ / 150, 1.0, 10.0); }
 
+bool can_time_to_its_end(const Measurement& run) {
+  const DeviceKind device = device_kind(run.facts.device.type);
+  return device == DeviceKind::cpu || device == DeviceKind::cuda;
+}
+
 Verdict verdict_of(const Measurement& run) {
   if (run.outcome == Outcome::out_of_memory) return Verdict::out_of_memory;
-  if (run.cut_by_budget) return Verdict::not_confirmed;
-  return run.outcome == Outcome::timed_out ? Verdict::slower : Verdict::failed;
+  return run.outcome == Outcome::timed_out ? Verdict::not_confirmed : Verdict::failed;
 }
 
 int64_t prefetched_steps(const Measurement& run) {

@@ -5,6 +5,9 @@
 
 namespace torchpulse::tune {
 
+// The part of the budget for which a run may go on to meet an evaluation, a rollout or the end of an epoch.
+constexpr double kShareForAPause = 1.0 / 15;
+
 class Lab {
  public:
   // `announce` is told what each process is for, before it starts.
@@ -14,8 +17,8 @@ class Lab {
   // The process is killed in time to leave `reserve_s` of the budget.
   Measurement run(const std::string& purpose, const Recipe& recipe, Plan plan, double reserve_s = 0);
 
-  // As run(). If the script ends before the plan does, the process is repeated to stop at the script's last step, as
-  // only a planned stop can wait for the GPU. Too few steps to time are a failure.
+  // As run(). If the script ends before the plan does and its last steps could not be timed, the process is repeated
+  // to stop at the last one. Too few steps to time are a failure.
   Measurement run_to_a_stop(const std::string& purpose, const Recipe& recipe, Plan plan, double reserve_s = 0);
 
   // Whether the processes from now on pass over the loops that come before training.
@@ -40,6 +43,9 @@ class Lab {
   bool awaits_training_ = false;
   Stop stopped_ = Stop::none;
 };
+
+// Whether a run that the script ends is timed as well as one that the plan does.
+bool can_time_to_its_end(const Measurement& run);
 
 // The verdict on a process that was not measured.
 Verdict verdict_of(const Measurement& run);

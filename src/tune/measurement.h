@@ -8,6 +8,7 @@
 #include "analysis/summary.h"
 #include "knowledge/features.h"
 #include "knowledge/workers.h"
+#include "tune/duel.h"
 #include "tune/recipe.h"
 
 namespace torchpulse::tune {
@@ -21,6 +22,10 @@ struct Plan {
   int64_t least_steps = 0;
   double least_s = 0;
   double most_s = kUnlimited;
+  double pause_wait_s = 0;  // but it goes on up to this, if an evaluation, a rollout or an epoch's end may come
+  int64_t last_step = 0;    // if not 0, it ends there at the latest
+  bool compares = false;    // afterwards, the models' outputs and gradients with the settings and without
+  std::optional<Duelling> duelling;        // in place of a timed stretch
   double kill_after_s = kUnlimited;        // from the start of the process
   bool awaits_training = false;            // steps count only from the first backward pass
   std::string reseed;                      // to see what chance alone does to the losses: "all" or "after-first-step"
@@ -44,6 +49,12 @@ struct LoaderFacts {
   bool made_anew = false;  // in a loop, and so probably for each epoch
 };
 
+// What the script does that costs time and computes nothing.
+struct Habits {
+  double collections = 0, flushes = 0;  // in a step
+  bool detects_anomalies = false, blocks_launches = false, sets_threads = false;
+};
+
 // What decides which settings can apply.
 struct ScriptFacts {
   Device device;
@@ -54,11 +65,17 @@ struct ScriptFacts {
   std::optional<int64_t> free_host_memory_bytes;  // before the script took any
   bool has_model = false, has_convolutions = false;
   bool float32 = false;  // its weights are, and it uses no autocast
-  bool compiled = false, can_fuse = false, cudnn_benchmark = false;
-  bool training_ahead = false;        // its code has training in it, but these steps were of another loop
-  std::optional<LoaderFacts> loader;  // of the training loop
-  double restart_share = 0;           // of the time: starting its epochs
-  std::set<std::string> findings;
+  bool compiled = false, can_fuse = false, cudnn_benchmark = false, tf32 = false;
+  bool training_ahead = false;               // its code has training in it, but these steps were of another loop
+  std::optional<LoaderFacts> loader;         // of the training loop
+  double restart_share = 0;                  // of the time: starting its epochs
+  int64_t operators = 0;                     // in a backward pass
+  int64_t shapes = 0;                        // of the model's inputs
+  std::string attention;                     // the CUDA kernel of scaled_dot_product_attention, if it is used
+  bool infers_first = false;                 // models ran before the training, and so may again between its steps
+  std::optional<double> steps_to_epoch_end;  // if the run stopped in its first epoch
+  Habits habits;
+  std::map<std::string, double> findings;  // with the speed-up that each expects, or 1
 
   Backend backend() const { return backend_of(device.type, torch_version, device.capability); }
 };
@@ -69,23 +86,24 @@ enum class Outcome : uint8_t { measured, failed, out_of_memory, timed_out, inter
 
 struct Measurement {
   Outcome outcome = Outcome::failed;
-  std::string detail;          // one line on why it was not measured
-  std::string output;          // then also the end of what the script printed
-  bool cut_by_budget = false;  // it timed out, but says nothing of its speed
-  bool too_short = false;      // it failed only in that it had too few steps to time
-  bool obstructed = false;     // it failed because of how a trial is started, and `detail` has the remedy
+  std::string detail;       // one line on why it was not measured
+  std::string output;       // then also the end of what the script printed
+  bool too_short = false;   // it failed only in that it had too few steps to time
+  bool obstructed = false;  // it failed because of how a trial is started, and `detail` has the remedy
   double process_s = 0;
-  int window = 0;  // runs with the same number were planned over the same steps
 
-  bool script_ended = false;  // before the plan did, so its last steps may still have been on their way to the GPU
+  bool script_ended = false;  // before the plan did
   int64_t steps = 0, warmup_steps = 0;
   double warm_at_s = 0;  // since `import torch`
   double timed_s = 0;
+  Times step_times_s;        // of the timed steps, on the host
+  double ending_s = 0;       // from the last step to the script's end
   double first_batch_s = 0;  // the longest wait for one of the first, which holds the start of workers
   std::optional<double> samples_per_step;
   std::optional<int64_t> peak_memory_bytes;     // on the GPU, or of the process
   std::optional<int64_t> resting_memory_bytes;  // the part that stays between steps
   Losses losses;
+  std::vector<Agreement> agreement;
   Summary summary;
   ScriptFacts facts;
   std::vector<std::string> warnings;

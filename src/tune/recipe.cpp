@@ -42,8 +42,9 @@ std::optional<int64_t> count_field(const Json& json, const char* key) {
 }
 
 Recipe recipe_of(const Json& json) {
-  refuse_unknown_keys(json, "a recipe",
-                      {"schema", "settings", "batch_flag", "batch_replaces", "tested_loader", "made_for", "speedup"});
+  refuse_unknown_keys(
+      json, "a recipe",
+      {"schema", "settings", "batch_flag", "batch_replaces", "tested_loader", "made_for", "speedup", "confirmed"});
   if (const int64_t schema = count_field(json, "schema").value_or(kRecipeSchema); schema != kRecipeSchema) {
     throw Error(fmt::format("schema is {}, and this torchpulse reads {}; run tune again", schema, kRecipeSchema));
   }
@@ -52,6 +53,7 @@ Recipe recipe_of(const Json& json) {
                 .batch_replaces = count_field(json, "batch_replaces"),
                 .tested_loader = text_field(json, "tested_loader"),
                 .speedup = checked_field(json, "speedup", &Json::is_number, "a number").get<std::optional<double>>()};
+  recipe.unconfirmed = checked_field(json, "confirmed", &Json::is_boolean, "true or false") == false;
   if (json.contains("made_for") && !json["made_for"].is_null()) {
     const Json& made_for = json["made_for"];
     refuse_unknown_keys(made_for, "made_for", {"cpu", "cpu_cores", "gpu"});
@@ -110,6 +112,7 @@ Json recipe_json(const Recipe& recipe) {
   if (recipe.batch_replaces) json["batch_replaces"] = *recipe.batch_replaces;
   if (!recipe.tested_loader.empty()) json["tested_loader"] = recipe.tested_loader;
   if (recipe.speedup) json["speedup"] = *recipe.speedup;
+  if (recipe.unconfirmed) json["confirmed"] = false;
   if (const auto& hardware = recipe.made_for) {
     json["made_for"] = {{"cpu", hardware->cpu}, {"cpu_cores", hardware->cpu_cores}, {"gpu", hardware->gpu}};
   }
@@ -117,13 +120,18 @@ Json recipe_json(const Recipe& recipe) {
 }
 
 std::vector<std::string> recipe_warnings(const Recipe& recipe, const Hardware& here) {
-  if (!recipe.made_for || hardware_text(*recipe.made_for) == hardware_text(here)) return {};
-  return {fmt::format("This recipe was made for other hardware ({}) than this ({}); run torchpulse tune again here.",
-                      hardware_text(*recipe.made_for), hardware_text(here))};
+  std::vector<std::string> warnings;
+  if (recipe.unconfirmed)
+    warnings.emplace_back("This recipe's gain was not confirmed; run torchpulse tune again with a larger --budget.");
+  if (!recipe.made_for || hardware_text(*recipe.made_for) == hardware_text(here)) return warnings;
+  warnings.push_back(
+      fmt::format("This recipe was made for other hardware ({}) than this ({}); run torchpulse tune again here.",
+                  hardware_text(*recipe.made_for), hardware_text(here)));
+  return warnings;
 }
 
 std::vector<std::string> recipe_warnings(const Recipe& recipe) {
-  return recipe.made_for ? recipe_warnings(recipe, this_hardware()) : std::vector<std::string>();
+  return recipe_warnings(recipe, recipe.made_for ? this_hardware() : Hardware());
 }
 
 std::optional<std::string> flag_value(const std::vector<std::string>& words, const std::string& flag) {

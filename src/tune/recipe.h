@@ -25,6 +25,7 @@ struct Recipe {
   std::string tested_loader;
   std::optional<Hardware> made_for;
   std::optional<double> speedup;
+  bool unconfirmed = false;  // its search ended before a fresh process had shown the gain
 };
 
 // Both throw Error, naming the file and the key at fault. A recipe is at most 1 MiB.
@@ -32,7 +33,7 @@ Recipe parse_recipe(std::string_view text, const std::string& name);
 Recipe read_recipe(const fs::path& file);
 Json recipe_json(const Recipe& recipe);
 
-// A sentence if the recipe was measured on other hardware than `here`.
+// A sentence if the recipe was measured on other hardware than `here`, and one if it is unconfirmed.
 std::vector<std::string> recipe_warnings(const Recipe& recipe, const Hardware& here);
 std::vector<std::string> recipe_warnings(const Recipe& recipe);
 

@@ -26,12 +26,25 @@ Json curve_json(const Losses& losses, size_t steps) {
   return points;
 }
 
+Json agreement_json(const std::vector<Agreement>& models) {
+  Json json = Json::array();
+  for (const Agreement& model : models) {
+    json.push_back({{"model", model.model},
+                    {"outputs", model.outputs},
+                    {"gradients", model.gradients},
+                    {"output_chance", model.output_chance},
+                    {"gradient_chance", model.gradient_chance}});
+  }
+  return json;
+}
+
 Json guard_json(const Result& result) {
   if (result.guard.steps == 0) return nullptr;
   const size_t steps = std::min(result.baseline.losses.size(), result.tuned.losses.size());
   return {{"tolerance", kLossTolerance},
           {"steps", result.guard.steps},
           {"deviation", result.guard.deviation},
+          {"same_batch", agreement_json(result.agreement)},
           {"baseline_losses", curve_json(result.baseline.losses, steps)},
           {"tuned_losses", curve_json(result.tuned.losses, steps)}};
 }
@@ -41,14 +54,17 @@ Json trial_json(const Result& result, const Trial& trial) {
   return {{"settings", settings_json(trial.settings)},
           {"samples_per_s", samples_per_s(result.baseline, step_s)},
           {"verdict", kVerdictNames[static_cast<size_t>(trial.verdict)]},
-          {"change", settings_json(trial.candidate.change)},
+          {"change", settings_json(merged(trial.candidate.change, trial.candidate.along))},
           {"reason", trial.candidate.reason},
           {"detail", trial.detail},
           {"runs", trial.runs.size()},
           {"step_ms", step_s ? Json(1e3 * *step_s) : Json()},
           {"speedup", step_s ? Json(result.baseline_step_s / *step_s) : Json()},
           {"peak_memory_bytes", trial.runs.empty() ? Json() : Json(trial.runs.back().peak_memory_bytes)},
-          {"checked_steps", trial.checked_steps}};
+          {"checked_steps", trial.checked_steps},
+          {"same_batch", agreement_json(trial.agreement)},
+          {"switched", trial.duel.has_value()},
+          {"judged_at_s", trial.judged_at_s}};
 }
 
 Json size_json(const BatchSize& size) {

@@ -7,7 +7,7 @@
 
 namespace torchpulse::tune {
 
-// One set of settings, in one or more processes.
+// One set of settings, and how it fared.
 struct Trial {
   Settings settings;
   Candidate candidate;  // what it added to the best before it; nothing for the baseline
@@ -16,6 +16,11 @@ struct Trial {
   std::vector<Measurement> runs;  // those that were measured
   std::optional<double> step_s;
   int64_t checked_steps = 0;
+  size_t rival = 0;          // the position of the best before it
+  std::optional<Gain> duel;  // over that one, if they took turns in one process
+  size_t spent_runs = 0;     // its first ones, which helped to choose a winner and so cannot confirm it
+  std::vector<Agreement> agreement;
+  std::optional<double> judged_at_s;
 };
 
 struct BatchSize {
@@ -42,8 +47,10 @@ struct Result {
   Gain gain;  // at the script's own batch size
   bool confirmed = false;
   double baseline_step_s = 0, tuned_step_s = 0;
+  double pause_step_s = 0;  // the part of each that stands for a pause between steps
   double extra_startup_s = 0;
   GuardResult guard;
+  std::vector<Agreement> agreement;
   Measurement baseline, tuned;          // the longest run of each
   std::optional<int64_t> script_steps;  // if a trial saw the script's end
   std::optional<BatchSweep> batch;

@@ -19,6 +19,7 @@
 #include "launch/sandbox.h"
 #include "store/notes.h"
 #include "store/reader.h"
+#include "tune/duel_channel.h"
 #include "tune/failure.h"
 
 namespace torchpulse::tune {
@@ -35,9 +36,14 @@ void use_plan(const Plan& plan, const fs::path& result, RecordOptions& options) 
                                                {"least_steps", plan.least_steps},
                                                {"least_s", plan.least_s},
                                                {"most_s", plan.most_s},
+                                               {"pause_wait_s", plan.pause_wait_s},
+                                               {"last_step", plan.last_step},
+                                               {"compares", plan.compares},
+                                               {"duels", plan.duelling ? result.parent_path().string() : ""},
                                                {"awaits_training", plan.awaits_training},
                                                {"reseed", plan.reseed}},
                                               -1);
+  if (plan.duelling) environment["TORCHPULSE_SWITCHABLE"] = dump_json(settings_json(plan.duelling->switchable), -1);
   environment["PYTHONHASHSEED"] = environment_variable("PYTHONHASHSEED").value_or("0");
   environment["PYTHONUNBUFFERED"] = "1";
   if (const auto share = plan.mps_memory_share) {
@@ -80,6 +86,9 @@ void read_trial_result(const Json& result, Measurement& measurement) {
   measurement.warmup_steps = result.at("warmup_steps");
   measurement.warm_at_s = result.at("warm_at_s");
   measurement.timed_s = result.at("timed_s");
+  measurement.step_times_s = result.at("step_times_s").get<Times>();
+  measurement.ending_s = result.at("ending_s");
+  measurement.agreement = parse_agreement(result.at("agreement"));
   measurement.warnings = result.at("warnings").get<std::vector<std::string>>();
   for (const Json& loss : result.at("losses")) {
     measurement.losses.push_back(loss.is_string() ? std::nan("") : loss.get<std::optional<double>>());
@@ -89,6 +98,15 @@ void read_trial_result(const Json& result, Measurement& measurement) {
   facts.can_fuse = result.at("can_fuse");
   facts.cudnn_benchmark = result.at("cudnn_benchmark");
   facts.threads = result.at("threads");
+  facts.tf32 = result.at("tf32");
+  facts.operators = result.at("operators");
+  facts.attention = result.at("attention");
+  facts.infers_first = result.at("infers_first");
+  facts.steps_to_epoch_end = result.at("steps_to_epoch_end").get<std::optional<double>>();
+  const Json& habits = result.at("habits");
+  facts.habits = {habits.at("gc_collect"), habits.at("empty_cache"), habits.at("detects_anomalies"),
+                  habits.at("blocks_launches"), habits.at("sets_threads")};
+  facts.cores = habits.at("usable_cores");
   facts.loader = loader_facts(result.at("loader"));
 }
 
@@ -117,6 +135,9 @@ void read_steps(const Rank& rank, Measurement& measurement) {
     restart_ns += static_cast<double>(step.restart_ns);
     total_ns += static_cast<double>(step.duration_ns());
   }
+  std::set<uint32_t> shapes;
+  for (const Step& step : steps) shapes.insert(step.shape);
+  measurement.facts.shapes = std::ssize(shapes);
   // A recipe reads the first batches itself if the dataset sets itself up, and only then starts workers.
   constexpr size_t kSetUpSteps = 4;
   for (const Step& step : std::span(rank.steps).first(std::min(kSetUpSteps, rank.steps.size()))) {
@@ -157,11 +178,14 @@ void read_run(const Run& whole, Measurement& measurement) {
   measurement.summary = report.summary;
   measurement.statuses = recipe_status(run.info, run.main());
   ScriptFacts& facts = measurement.facts;
-  for (const Finding& finding : with_silenced(report)) facts.findings.insert(finding.id);
+  for (const Finding& finding : with_silenced(report)) {
+    double& gain = facts.findings[finding.id];
+    gain = std::max(gain, finding.expected_speedup.value_or(1));
+  }
   facts.device = run.main().device;
   facts.device.name = device_name(run);
   facts.torch_version = run.main().torch_version;
-  facts.cores = run.info.cpu_cores.value_or(1);
+  facts.cores = std::min(facts.cores, run.info.cpu_cores.value_or(facts.cores));
   read_notes(run.main(), facts);
   read_steps(run.main(), measurement);
   read_memory(run, measurement);
@@ -202,12 +226,26 @@ Measurement measure_in_sandbox(RecordOptions options, const Protection& protecti
   options.sandbox = &sandbox;
 
   std::optional<Outcome> cut;
-  options.on_progress = [&, go_on = options.on_progress, start = now_ns()](const Progress& progress) {
+  const int64_t start = now_ns();
+  std::optional<DuelChannel> duels;
+  std::exception_ptr failure;
+  if (plan.duelling) duels.emplace(sandbox.results(), *plan.duelling);
+  options.is_awaited = [&] {
+    try {
+      if (duels && !failure) duels->serve(seconds_since(start));
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    return false;
+  };
+  options.on_progress = [&, go_on = options.on_progress](const Progress& progress) {
     if (seconds_since(start) > plan.kill_after_s) cut = Outcome::timed_out;
     if (!go_on(progress)) cut = Outcome::interrupted;
-    return !cut;
+    return !cut && !failure;
   };
   const Exit exit = record(options);
+  options.is_awaited();
+  if (failure) std::rethrow_exception(failure);
   sandbox.require_started();
   if (cut) return {.outcome = *cut, .output = end_of_file(log)};
 

@@ -1,32 +1,17 @@
 #include "tune/search.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "base/units.h"
+#include "tune/bout.h"
+#include "tune/confirmation.h"
+#include "tune/remarks.h"
 #include "tune/setting_specs.h"
-#include "tune/trials.h"
 
 namespace torchpulse::tune {
 namespace {
 
-constexpr double kLeastGain = 1.03;  // less is not worth a change
-constexpr double kLeastSureGain = 1.01;
-constexpr double kClearGain = 1.5;  // no heat and no noise explains it, and the confirmation will check it anyway
-constexpr size_t kMostRuns = 3, kLeastPairs = 2, kMostPairs = 5;
-constexpr double kPreciseEnough = 1.1;
-constexpr double kLeastCompileS = 20;
-
-// A small gain gets a pair more, as stopping at the first good look would let noise through.
-bool is_settled(const Gain& gain, size_t pairs) {
-  if (pairs < kLeastPairs) return false;
-  if (gain.factor < kLeastGain) return true;
-  const bool precise = gain.high() < kPreciseEnough * gain.factor;
-  return precise && gain.low() > kLeastGain && (pairs > kLeastPairs || gain.factor >= kClearGain);
-}
+constexpr size_t kMostRuns = 3;
 
 double startup_s(const Measurement& run) {
   return run.warm_at_s - static_cast<double>(run.warmup_steps) * run.step_s();
@@ -38,15 +23,6 @@ double quickest_startup_s(const Trial& trial) {
   return quickest;
 }
 
-// The batches that the script's workers would have ready, if this change lengthens their queue; else 0.
-int64_t longer_queue(const Measurement& best, const Settings& change) {
-  const auto& loader = best.facts.loader;
-  if (!loader || loader->workers == 0) return 0;
-  const int64_t queue = setting<int64_t>(change, "num_workers").value_or(loader->workers) *
-                        setting<int64_t>(change, "prefetch_factor").value_or(loader->prefetch_factor);
-  return queue > prefetched_steps(best) ? queue : 0;
-}
-
 // Null unless the setting was never in force in `run`.
 const SettingStatus* left_out(const Measurement& run, const std::string& name) {
   const auto found = std::find_if(run.statuses.begin(), run.statuses.end(), [&](const SettingStatus& status) {
@@ -55,75 +31,186 @@ const SettingStatus* left_out(const Measurement& run, const std::string& name) {
   return found == run.statuses.end() ? nullptr : &*found;
 }
 
+bool was_tried(const History& history, const Settings& change) {
+  return std::any_of(history.begin(), history.end(), [&](const auto& tried) {
+    return std::includes(tried.first.begin(), tried.first.end(), change.begin(), change.end());
+  });
+}
+
 class Search {
  public:
-  Search(Lab& lab, const SearchOptions& options) : lab_(lab), options_(options), trials_(lab) {}
+  Search(Lab& lab, const SearchOptions& options) : lab_(lab), options_(options), standings_(lab, options) {}
 
   Result run() {
     trials_.measure_baseline();
-    options_.on_verdict(baseline());
-    while (const auto candidate = next_candidate()) attempt(*candidate);
-    while (!best().settings.empty() && !confirm()) {
+    standings_.announce(standings_.baseline());
+    while (!lab_.interrupted()) {
+      const auto next = bout_ ? std::nullopt : next_move(std::nullopt);
+      if (bout_ || (next && next->is_duel)) {
+        if (!bout_) begin_bout(next->candidate);
+        duel();
+      } else if (best().runs.empty()) {
+        if (!prove()) break;
+      } else if (next) {
+        attempt(next->candidate);
+      } else {
+        break;
+      }
     }
-    return result();
+    return result(confirm(lab_, standings_, options_.reserve_s));
   }
 
  private:
-  Trial& baseline() { return trials_.all.front(); }
-  Trial& best() { return *best_; }
+  struct Move {
+    Candidate candidate;
+    bool is_duel = false;
+    double cost_s = 0;
+    double worth = 0;  // the gain for each second
+  };
 
-  // Two pairs of processes if the budget is ample, and at least one of the winner.
+  Trial& best() { return standings_.best(); }
+  bool is_first_candidate() const { return trials_.all.size() == 1; }
+
+  // To confirm the best: two pairs of processes if the budget is ample, and at least one of the winner.
   double reserve_s() {
-    const double winner_s = best().runs.back().process_s, pair_s = winner_s + baseline().runs.back().process_s;
-    return options_.reserve_s + std::clamp(0.25 * lab_.budget_s(), winner_s, kLeastPairs * pair_s);
+    const double winner_s = trials_.cost_s(standings_.proven());
+    const double pair_s = winner_s + trials_.cost_s(standings_.baseline());
+    return options_.reserve_s + std::clamp(0.2 * lab_.budget_s(), winner_s, kLeastConfirmingPairs * pair_s);
+  }
+  // The first candidate is tried even if no time is left to confirm it.
+  double reserve_for_a_move_s() { return is_first_candidate() ? 0 : reserve_s(); }
+
+  // Up to the first timed step.
+  double start_s() {
+    const Measurement& run = standings_.proven().runs.back();
+    return run.process_s - run.timed_s;
   }
 
-  std::optional<Candidate> next_candidate() {
-    for (Candidate candidate : candidates(best().runs.back(), best().settings, history_)) {
+  Move move_for(const Candidate& candidate, const Measurement& account, bool is_running) {
+    const int64_t steps = duel_steps(window_steps(account.step_s(), trials_.most_steps_seen()));
+    const double duel_s = 0.2 + static_cast<double>(steps) * account.step_s(), process_s = start_s() + account.timed_s;
+    const Settings settings = merged(best().settings, candidate.change);
+    Move move{candidate, can_duel_ && !candidate.needs_start && !needs_start_.contains(candidate.change)};
+    move.is_duel &= is_switchable(candidate.change) && first_use(settings) != FirstUse::compiles &&
+                    duel_s < process_s && 2 * steps <= trials_.script_steps().value_or(INT64_MAX);
+    move.cost_s = move.is_duel ? duel_s + (is_running ? 0 : start_s())
+                               : process_s + first_use_s(settings, candidate.change, account.facts.operators);
+    // Several duels share a start.
+    move.worth = std::log(candidate.gain) / (move.is_duel ? duel_s + (is_running ? 0 : start_s() / 3) : move.cost_s);
+    return move;
+  }
+
+  // The most gain for each second that is still to be had. In a process of the age `running_s`, only a duel.
+  std::optional<Move> next_move(std::optional<double> running_s) {
+    const Measurement account = standings_.account();
+    const History history = standings_.history();
+    std::vector<Move> moves;
+    for (Candidate candidate : candidates(account, best().settings, history)) {
       const auto is_skipped = [&](const auto& entry) { return options_.skipped.contains(entry.first); };
       std::erase_if(candidate.change, is_skipped);
       std::erase_if(candidate.along, is_skipped);
-      if (merged(best().settings, candidate.change) == best().settings || was_tried(candidate.change)) continue;
-      if (!trials_.outlasts(longer_queue(best().runs.back(), candidate.change))) continue;
-      const bool compiles = first_use(candidate.change) == FirstUse::compiles;
-      const double cost_s = best().runs.back().process_s + (compiles ? kLeastCompileS : 0);
-      // The first candidate is tried even if no time is left to confirm it.
-      if (lab_.has_time_for(cost_s + (history_.empty() ? 0 : reserve_s()))) return candidate;
-      untried_.insert(settings_text(candidate.change));
+      if (merged(best().settings, candidate.change) == best().settings || was_tried(history, candidate.change))
+        continue;
+      const int64_t queue = prefetched_steps(account, candidate.change);
+      if (prefetched_steps(account) > 0 && queue > prefetched_steps(account) && !trials_.outlasts(queue)) continue;
+      moves.push_back(move_for(candidate, account, running_s.has_value()));
+    }
+    std::stable_sort(moves.begin(), moves.end(), [](const Move& a, const Move& b) { return a.worth > b.worth; });
+    for (const Move& move : moves) {
+      if (running_s && !move.is_duel) continue;
+      const double proof_s = !move.is_duel && best().runs.empty() ? start_s() + account.timed_s : 0;
+      if (lab_.has_time_for(running_s.value_or(0) + move.cost_s + proof_s + reserve_for_a_move_s())) return move;
+      untried_[settings_text(move.candidate.change)] = move.cost_s;
     }
     return std::nullopt;
   }
 
-  bool was_tried(const Settings& change) const {
-    return std::any_of(history_.begin(), history_.end(), [&](const auto& tried) {
-      return std::includes(tried.first.begin(), tried.first.end(), change.begin(), change.end());
-    });
+  void begin_bout(const Candidate& candidate) {
+    const auto& pause = trials_.pause();
+    const double pause_share = pause ? std::min(pause->per_step_s() / *best().step_s, 0.99) : 0;
+    const int64_t steps = window_steps(*best().step_s * (1 - pause_share), trials_.most_steps_seen());
+    bout_.emplace(standings_.on_top_of_the_best(candidate), best().settings, steps, pause_share);
+    untried_.erase(settings_text(candidate.change));
+  }
+
+  void end_bout(Trial trial, double process_s) {
+    bout_.reset();
+    standings_.announce(trials_.all.emplace_back(std::move(trial)), process_s);
+  }
+
+  // One process, for as many duels as the script has steps for.
+  void duel() {
+    bool has_advanced = false;
+    const double reserve = reserve_for_a_move_s();
+    const auto next = [&](const DuelReport& report, double process_s) -> std::optional<DuelOrder> {
+      if (!bout_) return std::nullopt;
+      bout_->add(report);
+      const auto decided = bout_->decided();
+      has_advanced |= decided || !report.best.empty();
+      if (!decided) return bout_->order(false);
+      end_bout(*decided, process_s);
+      // Weights that are not finite would spoil the next comparison.
+      const auto move = report.finite && !report.is_cut ? next_move(process_s) : std::nullopt;
+      if (!move) return std::nullopt;
+      begin_bout(move->candidate);
+      return bout_->order(true);
+    };
+    const Backend backend = standings_.account().facts.backend();
+    const Plan plan{.warmup_steps = 3, .duelling = Duelling{switchable_settings(backend), bout_->order(true), next}};
+    const Measurement run = lab_.run("switching settings in one process", {.settings = best().settings}, plan, reserve);
+    if (!bout_) return;
+    const Trial unfinished = bout_->undecided();
+    if (run.ok() && has_advanced) {
+      // If something else is worth more than another start, the duel begins anew when its turn comes.
+      const auto move = next_move(std::nullopt);
+      if (move && move->is_duel) return;
+      if (!move && bout_->pairs() > 0) return end_bout(unfinished, 0);
+    } else if (run.outcome == Outcome::timed_out) {
+      return end_bout(unfinished, 0);
+    } else {
+      // Only a process of its own can tell whether the candidate or the switching is at fault.
+      can_duel_ = has_advanced;
+      needs_start_.insert(unfinished.candidate.change);
+    }
+    bout_.reset();
+  }
+
+  // What duels have chosen gets a process of its own, for its losses and its account. False if there is no time.
+  bool prove() {
+    Trial& trial = best();
+    Trial& rival = standings_.proven();
+    if (!lab_.has_time_for(start_s() + options_.reserve_s)) return false;
+    const bool ran = trials_.measure(trial, rival, options_.reserve_s);
+    if (trial.verdict == Verdict::not_confirmed || lab_.interrupted()) {
+      trial.verdict = Verdict::accepted;
+      return false;
+    }
+    if (!ran || !trials_.guard(trial, standings_.reference(), options_.reserve_s).passed) standings_.blame(trial);
+    return true;
   }
 
   void attempt(const Candidate& candidate) {
-    const double reserve = history_.empty() ? 0 : reserve_s();
-    trials_.fit_window(best(), longer_queue(best().runs.back(), candidate.change), reserve);
-    const Settings change = merged(candidate.change, candidate.along);
-    Trial& trial = trials_.all.emplace_back(Trial{merged(best().settings, change), {change, candidate.reason}});
+    const double reserve = reserve_for_a_move_s();
+    Trial &rival = best(), &reference = standings_.reference();
+    Trial& trial = trials_.all.emplace_back(standings_.on_top_of_the_best(candidate));
     untried_.erase(settings_text(candidate.change));
-    const bool has_effect = trials_.measure(trial, best(), reserve) && took_effect(trial, candidate.change);
-    if (has_effect && trials_.guard(trial, *reference_, reserve).passed) race(trial);
+    const double began_s = lab_.elapsed_s();
+    const bool has_effect = trials_.measure(trial, rival, reserve) && took_effect(trial);
+    if (has_effect && trials_.guard(trial, reference, reserve).passed) race(trial, rival);
     const bool is_undecided = trial.verdict == Verdict::slower || trial.verdict == Verdict::not_confirmed;
     if (lab_.interrupted() && (trial.runs.empty() || is_undecided)) return trials_.all.pop_back();
-    history_[candidate.change] = trial.verdict;
-    options_.on_verdict(trial);
-    if (trial.verdict != Verdict::accepted) return;
-    const double slower_start_s = startup_s(trial.runs.front()) - quickest_startup_s(best());
-    if (first_use(candidate.change) != FirstUse::quick) {
-      first_use_s_[&trial] = slower_start_s;
-    }
-    best_ = &trial;
-    if (random_shift(candidate.change) != RandomShift::none) reference_ = &trial;
+    if (trial.verdict == Verdict::not_confirmed && trial.runs.empty())
+      untried_[settings_text(candidate.change)] = 2 * (lab_.elapsed_s() - began_s);
+    trial.spent_runs = trial.runs.size();
+    if (trial.verdict == Verdict::accepted && first_use(candidate.change) != FirstUse::quick)
+      first_use_s_[&trial] = startup_s(trial.runs.front()) - quickest_startup_s(rival);
+    standings_.announce(trial);
   }
 
   // A trial in which all of a change stepped aside has only measured the best so far again.
-  static bool took_effect(Trial& trial, const Settings& change) {
+  static bool took_effect(Trial& trial) {
     const Measurement& run = trial.runs.back();
+    const Settings& change = trial.candidate.change;
     const auto is_left_out = [&](const auto& entry) { return left_out(run, entry.first) != nullptr; };
     if (!std::all_of(change.begin(), change.end(), is_left_out)) return true;
     trial.verdict = Verdict::slower;
@@ -131,143 +218,76 @@ class Search {
     return false;
   }
 
-  // The best so far and the trial take turns until it is clear whether the trial is faster.
-  void race(Trial& trial) {
-    Gain gain = trials_.gain(best(), trial);
+  // The best so far and the trial take turns in fresh processes until it is clear whether the trial is faster.
+  void race(Trial& trial, Trial& rival) {
+    Gain gain = trials_.gain(rival, trial);
     const auto beyond_noise = [&] { return gain.factor >= kLeastGain && std::log(gain.factor) > 2 * gain.error; };
     bool was_cut = false;
     for (size_t turn = 0; turn < 2 * kMostRuns - 1 && gain.factor >= kLeastGain; ++turn) {
       if (beyond_noise() && (turn > 0 || gain.factor >= kClearGain)) break;
-      Trial& next = turn % 2 == 0 ? best() : trial;
-      was_cut = !lab_.has_time_for(next.runs.back().process_s + reserve_s());
+      Trial& next = turn % 2 == 0 ? rival : trial;
+      was_cut = !lab_.has_time_for(trials_.cost_s(next) + reserve_s());
       if (was_cut) break;
-      if (!trials_.measure(next, best(), reserve_s()) && trial.verdict != Verdict::accepted) return;
-      gain = trials_.gain(best(), trial);
+      if (!trials_.repeat(next, "", reserve_s()) && trial.verdict != Verdict::accepted) return;
+      gain = trials_.gain(rival, trial);
     }
-    if (beyond_noise()) return;
-    if (was_cut) return leave_unconfirmed(trial);
-    trial.verdict = Verdict::slower;
+    if (beyond_noise()) {
+      // A rival that lost narrowly may have been unlucky, which would flatter the winner.
+      if (gain.factor < kClearGain) rival.spent_runs = rival.runs.size();
+      return;
+    }
+    trial.verdict = was_cut ? Verdict::not_confirmed : Verdict::slower;
+    if (was_cut) trial.detail = "too little time was left to tell its gain from the noise";
+    if (was_cut) return;
     if (gain.factor > 1 / kLeastGain) trial.detail = "no gain beyond the noise";
     const auto& warnings = trial.runs.back().warnings;
-    if (warnings != best().runs.back().warnings && !warnings.empty()) trial.detail = warnings.back();
+    if (warnings != rival.runs.back().warnings && !warnings.empty()) trial.detail = warnings.back();
   }
 
-  static void leave_unconfirmed(Trial& trial) {
-    trial.verdict = Verdict::not_confirmed;
-    trial.detail = "too little time was left to tell its gain from the noise; raise --budget";
-  }
-
-  // Fresh processes take turns, as those that chose the winner would flatter it. False if the winner has changed.
-  bool confirm() {
-    const size_t old_winners = best().runs.size(), old_baselines = baseline().runs.size();
-    trials_.widen_window(best());
-    bool was_cut = false;
-    for (size_t turn = 0; turn < 2 * kMostPairs; ++turn) {
-      Trial& next = turn % 2 == 0 ? best() : baseline();
-      was_cut = !lab_.has_time_for(trials_.cost_s(next) + options_.reserve_s);
-      if (was_cut) break;
-      if (!trials_.repeat(next, "confirming ", options_.reserve_s)) {
-        if (&next == best_ && best().verdict != Verdict::accepted) return retreat();
-        was_cut = true;
-        break;
-      }
-      if (turn % 2 == 0) continue;
-      if (!trials_.guard(best(), baseline(), options_.reserve_s).passed) return retreat();
-      if (is_settled(settle(old_baselines, old_winners), turn / 2 + 1)) break;
-    }
-    result_.confirmed = best().runs.size() > old_winners;
-    result_.gain = settle(old_baselines, old_winners);
-    if (!result_.confirmed || result_.gain.low() > kLeastSureGain) return true;
-    for (Trial& trial : trials_.all) {
-      if (trial.settings.empty() || trial.verdict != Verdict::accepted) continue;
-      trial.verdict = Verdict::slower;
-      trial.detail = "the gain did not hold up in fresh processes";
-      if (was_cut && result_.gain.factor >= kLeastGain) leave_unconfirmed(trial);
-    }
-    best_ = &baseline();
-    return false;
-  }
-
-  // The winner's gain by the runs after so many of each, or by all of them if there are none.
-  Gain settle(size_t old_baselines, size_t old_winners) {
-    const Times before = step_times(baseline(), old_baselines), after = step_times(best(), old_winners);
-    baseline().step_s = typical(before);
-    best().step_s = typical(after);
-    return gain_between(before, after, repeats_of({&baseline(), best_}));
-  }
-
-  // The winner failed or diverged in the longer run. The one before it takes its place, and has to pass the same.
-  bool retreat() {
-    options_.on_verdict(best());
-    for (Trial& trial : trials_.all) {
-      if (trial.verdict == Verdict::accepted) best_ = &trial;
-    }
-    // What remains of it has passed only the shorter check, which was just shown not to be enough.
-    const double pair_s = trials_.cost_s(best()) + trials_.cost_s(baseline());
-    if (!lab_.has_time_for(pair_s + options_.reserve_s)) best_ = &baseline();
-    return false;
-  }
-
-  Result result() {
-    const bool changed = best_ != &baseline();
-    if (!changed) result_ = {};
-    result_.recipe.settings = best().settings;
-    result_.baseline = longest_run(baseline());
-    result_.tuned = longest_run(best());
+  Result result(const Confirmation& confirmation) {
+    Trial &baseline = standings_.baseline(), &proven = standings_.proven();
+    Result result{
+        .recipe = {.settings = best().settings}, .gain = confirmation.gain, .confirmed = confirmation.is_fresh};
+    result.baseline = longest_run(baseline);
+    result.tuned = longest_run(proven);
     // Nothing was measured of a setting that stepped aside, and its printed code would not step aside.
-    std::erase_if(result_.recipe.settings,
-                  [&](const auto& entry) { return left_out(result_.tuned, entry.first) != nullptr; });
-    if (const auto& loader = result_.tuned.facts.loader;
+    std::erase_if(result.recipe.settings,
+                  [&](const auto& entry) { return left_out(result.tuned, entry.first) != nullptr; });
+    if (const auto& loader = result.tuned.facts.loader;
         loader && loader->workers > 0 && best().settings.contains("num_workers")) {
-      result_.recipe.tested_loader = loader->kind;
+      result.recipe.tested_loader = loader->kind;
     }
-    result_.baseline_step_s = *baseline().step_s;
-    result_.tuned_step_s = *best().step_s;
-    result_.script_steps = trials_.script_steps();
-    if (changed) {
-      result_.guard = check_losses(result_.baseline.losses, result_.tuned.losses);
-      result_.extra_startup_s = extra_startup_s();
+    standings_.settle_step_times();
+    result.baseline_step_s = *baseline.step_s;
+    result.tuned_step_s = result.baseline_step_s / result.gain.factor;
+    result.pause_step_s = trials_.pause() ? trials_.pause()->per_step_s() : 0;
+    result.script_steps = trials_.script_steps();
+    if (&best() != &baseline && &best() == &proven) {
+      result.guard = check_losses(result.baseline.losses, result.tuned.losses);
+      result.agreement = best().agreement;
+      result.extra_startup_s = extra_startup_s();
     }
-    write_notes();
-    result_.trials.assign(trials_.all.begin(), trials_.all.end());
-    return result_;
+    result.notes = remarks(lab_, standings_, result, untried_);
+    result.trials.assign(trials_.all.begin(), trials_.all.end());
+    return result;
   }
 
   // Later runs find compiled code in the cache, so it is a setting's first run that shows its cost.
   double extra_startup_s() {
     double first_uses_s = 0;
     for (const auto& [trial, seconds] : first_use_s_) first_uses_s += trial->verdict == Verdict::accepted ? seconds : 0;
-    return std::max(first_uses_s, quickest_startup_s(best()) - quickest_startup_s(baseline()));
-  }
-
-  void write_notes() {
-    auto& notes = result_.notes;
-    const Measurement& last = best().runs.back();
-    const double waiting = last.summary.phases[Phase::data];
-    if (last.facts.loader && !last.facts.loader->hazard.empty() && waiting >= 0.05) {
-      notes.push_back(fmt::format("{} of the time goes to waiting for data, but the workers were left as they are: {}.",
-                                  format_share(waiting), last.facts.loader->hazard));
-    }
-    if (result_.baseline.facts.training_ahead) {
-      notes.emplace_back("The loop that was timed has no backward pass. If training comes much later, raise --budget.");
-    }
-    if (!mean_loss(result_.baseline.losses, 0, result_.baseline.losses.size())) {
-      notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
-    }
-    notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
-    if (lab_.interrupted() || untried_.empty()) return;
-    notes.push_back(fmt::format("A larger --budget would also try: {}.", fmt::join(untried_, "; ")));
+    return std::max(first_uses_s, quickest_startup_s(best()) - quickest_startup_s(standings_.baseline()));
   }
 
   Lab& lab_;
   const SearchOptions& options_;
-  Trials trials_;
-  Trial* best_ = &trials_.all.front();
-  Trial* reference_ = best_;  // the first trial with the best one's random stream: its losses are the closest match
-  History history_;
+  Standings standings_;
+  Trials& trials_ = standings_.trials;
+  std::optional<Bout> bout_;
+  bool can_duel_ = true;
+  std::set<Settings> needs_start_;
   std::map<const Trial*, double> first_use_s_;
-  std::set<std::string> untried_;
-  Result result_;
+  std::map<std::string, double> untried_;  // with the seconds that each would take
 };
 
 }  // namespace

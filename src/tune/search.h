@@ -1,4 +1,5 @@
-// The search for faster settings: each candidate is tried on top of the best so far, and the winner is confirmed.
+// The search for faster settings: each candidate is tried on top of the best so far, in a duel inside a running
+// process where it can be switched, and else in a fresh one. Then the winner is confirmed.
 #pragma once
 
 #include "base/error.h"

@@ -1,8 +1,10 @@
 #include "tune/setting_specs.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "tune/code_writer.h"
 
@@ -25,6 +27,46 @@ void print_device(const Value& value, CodeWriter& code) {
 
 void print_threads(const Value& value, CodeWriter& code) {
   code.set_up("torch.set_num_threads(" + python_value(value) + ")");
+}
+
+void print_thread_limit(const Value& value, CodeWriter& code) {
+  code.set_up("torch.set_num_threads(" + python_value(value) + ")  # in place of the script's own call");
+}
+
+void print_launch_blocking(const Value& value, CodeWriter& code) {
+  if (value == Value(false)) code.set_up(R"(os.environ.pop("CUDA_LAUNCH_BLOCKING", None)  # before CUDA starts)");
+}
+
+void print_anomaly_detection(const Value& value, CodeWriter& code) {
+  if (value == Value(false)) code.set_up("torch.autograd.set_detect_anomaly(False)  # wherever it is switched on");
+}
+
+void print_collections(const Value& value, CodeWriter& code) {
+  if (value == Value(false)) code.after_options("if step % 1000 == 0: gc.collect()  # and not in each step");
+}
+
+void print_flushes(const Value& value, CodeWriter& code) {
+  if (value != Value(false)) return;
+  const char* device = code.backend().device == DeviceKind::mps ? "mps" : "cuda";
+  code.after_options(fmt::format("if step % 1000 == 0: torch.{}.empty_cache()  # and not in each step", device));
+}
+
+void print_attention(const Value& value, CodeWriter& code) {
+  std::vector<std::string> order = {"FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"};
+  const char initial = static_cast<char>(std::toupper(value_text(value).front()));
+  std::stable_partition(order.begin(), order.end(), [&](const std::string& name) { return name.front() == initial; });
+  code.set_up("from torch.nn.attention import SDPBackend as B, sdpa_kernel");
+  code.set_up(fmt::format("kernels = sdpa_kernel([B.{}], set_priority=True)", fmt::join(order, ", B.")));
+  code.set_up("kernels.__enter__()");
+}
+
+void print_cuda_graphs(const Value& value, CodeWriter& code) {
+  if (value == Value(false)) return;
+  code.after_options("model = torch.cuda.make_graphed_callables(model, (sample_inputs,))");
+  code.after_options(
+      "# Make the optimizer with fused=True and capturable=True, and capture its step in torch.cuda.graph.");
+  code.caution(
+      "A graph repeats one call: it ignores new shapes, hooks, learning rates and what Python does in forward.");
 }
 
 void print_cudnn_benchmark(const Value& value, CodeWriter& code) {
@@ -152,21 +194,43 @@ const std::vector<SettingSpec>& setting_specs() {
        .values = {.words = {"cpu"}},
        .moves_random_stream = RandomShift::from_the_start,
        .print = print_device},
-      {.name = "num_threads", .values = {.lowest = 1, .highest = 1024}, .print = print_threads},
+      {.name = "launch_blocking", .print = print_launch_blocking},
+      {.name = "detect_anomaly", .switched = false, .print = print_anomaly_detection},
+      {.name = "gc_collect", .switched = false, .print = print_collections},
+      {.name = "empty_cache", .switched = false, .print = print_flushes},
+      {.name = "num_threads", .values = {.lowest = 1, .highest = 1024}, .switched = int64_t{1}, .print = print_threads},
+      {.name = "max_threads",
+       .values = {.lowest = 1, .highest = 1024},
+       .switched = int64_t{1},
+       .print = print_thread_limit},
       {.name = "cudnn_benchmark",
        .slow_first_use = FirstUse::slow,
        .needs = always<Feature::cudnn_benchmark>,
        .print = print_cudnn_benchmark},
-      {.name = "autograd_multithreading", .needs = always<Feature::autograd_threads>, .print = print_autograd_threads},
+      {.name = "autograd_multithreading",
+       .switched = false,
+       .needs = always<Feature::autograd_threads>,
+       .print = print_autograd_threads},
       {.name = "channels_last",
        .moves_random_stream = RandomShift::while_training,
+       .switched = true,
+       .risk = 3,
        .needs = always<Feature::channels_last>,
        .print = print_channels_last},
       {.name = "precision",
        .values = {.words = {"tf32", "bf16", "fp16"}},
+       .switched = std::string("bf16"),
+       .risk = 5,
        .needs = precision_feature,
        .print = print_precision},
-      {.name = "fused_optimizer", .needs = always<Feature::fused_adam>, .print = print_fused},
+      {.name = "attention",
+       .values = {.words = {"cudnn", "flash", "efficient"}},
+       .moves_random_stream = RandomShift::while_training,
+       .switched = std::string("flash"),
+       .risk = 2,
+       .needs = always<Feature::attention_order>,
+       .print = print_attention},
+      {.name = "fused_optimizer", .switched = true, .needs = always<Feature::fused_adam>, .print = print_fused},
       {.name = "batch_size",
        .values = {.lowest = 1, .highest = int64_t{1} << 30},
        .moves_random_stream = RandomShift::while_training,
@@ -186,8 +250,15 @@ const std::vector<SettingSpec>& setting_specs() {
        .values = {.words = {"default", "reduce-overhead"}},
        .moves_random_stream = RandomShift::while_training,
        .slow_first_use = FirstUse::compiles,
+       .risk = 4,
        .needs = compile_feature,
        .print = print_compile},
+      {.name = "cuda_graphs",
+       .moves_random_stream = RandomShift::while_training,
+       .switched = true,
+       .risk = 1,
+       .needs = always<Feature::graph_replay>,
+       .print = print_cuda_graphs},
   };
   return specs;
 }
@@ -208,6 +279,36 @@ FirstUse first_use(const Settings& settings) {
   FirstUse slowest = FirstUse::quick;
   for (const auto& entry : settings) slowest = std::max(slowest, setting_spec(entry.first)->slow_first_use);
   return slowest;
+}
+
+int risk(const Settings& settings) {
+  int highest = 0;
+  for (const auto& entry : settings) highest = std::max(highest, setting_spec(entry.first)->risk);
+  return highest;
+}
+
+bool is_switchable(const Settings& settings) {
+  // Loss scaling cannot be taken out again.
+  return setting<std::string>(settings, "precision") != "fp16" &&
+         std::all_of(settings.begin(), settings.end(),
+                     [](const auto& entry) { return setting_spec(entry.first)->switched.has_value(); });
+}
+
+Settings switchable_settings(const Backend& backend) {
+  Settings settings;
+  for (const SettingSpec& spec : setting_specs()) {
+    const bool is_precision = spec.name == "precision";  // one of its other values may be supported
+    if (spec.switched && (is_precision || is_supported({{spec.name, *spec.switched}}, backend)))
+      settings[spec.name] = *spec.switched;
+  }
+  return settings;
+}
+
+double first_use_s(const Settings& settings, const Settings& change, int64_t operators) {
+  constexpr double kCompilerS = 12, kCompiledOperatorS = 0.04, kSlowS = 2;
+  if (first_use(settings) == FirstUse::compiles && risk(change) > 0)
+    return kCompilerS + kCompiledOperatorS * static_cast<double>(operators);
+  return first_use(change) == FirstUse::slow ? kSlowS : 0;
 }
 
 bool is_supported(const Settings& settings, const Backend& backend) {

@@ -5,16 +5,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "knowledge/device_kind.h"
 #include "tune/search.h"
 #include "tune/setting_specs.h"
 
 namespace torchpulse::tune {
 namespace {
 
-constexpr int64_t kWarmupSteps = 10, kLeastTimedSteps = 40, kMostSteps = 100'000;
+constexpr int64_t kWarmupSteps = 10, kLeastTimedSteps = 40;
 constexpr double kWarmupS = 3;
 // The longest timed stretch, in usual ones: for a script whose steps are slow.
-constexpr double kLongestStretch = 6;
+constexpr double kLongestStretch = 4;
 
 std::string name_of(const Trial& trial) {
   return trial.settings.empty() ? "the script as it is" : settings_text(trial.settings);
@@ -31,7 +32,10 @@ std::string name_of(const Trial& trial) {
     case Outcome::interrupted:
       throw BaselineError("interrupted before the script had been measured once", "");
     case Outcome::timed_out:
-      throw BaselineError("the first run of the script was " + run.detail, run.output);
+      throw BaselineError(
+          "the first run of the script was " + run.detail +
+              fmt::format("; try --budget {:.0f}, as a search starts it several times", 8 * run.process_s),
+          run.output);
     default:
       if (run.too_short) {
         const char* remedy = run.steps == 0 || run.facts.training_ahead
@@ -72,7 +76,8 @@ void Trials::measure_baseline() {
             .warmup_s = kWarmupS,
             .least_steps = kLeastTimedSteps,
             .least_s = lab_.stretch_s(),
-            .most_s = kLongestStretch * lab_.stretch_s()};
+            .most_s = kLongestStretch * lab_.stretch_s(),
+            .pause_wait_s = kShareForAPause * lab_.budget_s()};
   Measurement run = lab_.run_to_a_stop(name_of(all.front()), {}, plan);
   if (!run.ok()) refuse_baseline(run);
   // What was timed may be a first evaluation or the preparation of data.
@@ -84,47 +89,46 @@ void Trials::measure_baseline() {
     lab_.await_training(later.ok());
     if (later.ok()) run = std::move(later);
   }
-  warmup_steps_ = run.warmup_steps;
-  last_step_ = run.steps;
   keep(all.front(), run);
-  widen_window(all.front());
+  // Its workers had batches ready that the warm-up did not use up.
+  if (plan_for({}, run).warmup_steps > std::max(run.warmup_steps, kWarmupSteps) && repeat(all.front(), "", 0))
+    all.front().runs.erase(all.front().runs.begin());
+  all.front().step_s = typical(step_times(all.front()));
 }
 
-void Trials::widen_window(const Trial& best, int64_t prefetched) {
-  const Measurement& run = best.runs.back();
-  prefetched = std::max(prefetched, prefetched_steps(run));
-  const auto stretch_steps = static_cast<int64_t>(lab_.stretch_s() / run.step_s());
-  const auto most_steps = static_cast<int64_t>(kLongestStretch * lab_.stretch_s() / run.step_s());
-  const int64_t warmup = std::max(warmup_steps_, std::min(prefetched, most_steps));
-  const int64_t timed = std::max(stretch_steps, std::min(std::max(2 * prefetched, kLeastTimedSteps), most_steps));
-  const int64_t last = std::clamp(warmup + timed, last_step_, std::max(last_step_, script_steps_.value_or(kMostSteps)));
-  const int64_t fitting_warmup = std::max(warmup_steps_, std::min(warmup, last / 3));
-  // A new window costs a process, so it has to be much longer, or leave out batches that were ready beforehand.
-  if (last < 2 * last_step_ && 5 * fitting_warmup < 6 * warmup_steps_) return;
-  warmup_steps_ = fitting_warmup;
-  last_step_ = last;
-  ++window_;
-}
+bool Trials::outlasts(int64_t prefetched) const { return !script_steps_ || 3 * prefetched <= *script_steps_; }
 
-bool Trials::outlasts(int64_t prefetched) const { return 3 * prefetched <= script_steps_.value_or(kMostSteps); }
-
-void Trials::fit_window(Trial& best, int64_t prefetched, double reserve_s) {
-  widen_window(best, prefetched);
-  if (best.runs.back().window != window_) repeat(best, "", reserve_s);
-}
-
-Plan Trials::plan_for(const Trial& trial, double most_s) const {
-  return {.warmup_steps = warmup_steps_,
-          .warmup_s = first_use(trial.settings) == FirstUse::compiles ? kUnlimited : std::max(kWarmupS, most_s),
-          .least_steps = last_step_ - warmup_steps_,
-          .most_s = most_s};
+Plan Trials::plan_for(const Settings& settings, const Measurement& like, int64_t steps) const {
+  const int64_t prefetched = prefetched_steps(like, settings);
+  const double longest_s = kLongestStretch * lab_.stretch_s();
+  Plan plan{.warmup_steps = std::min(std::max(kWarmupSteps, prefetched), script_steps_.value_or(INT64_MAX) / 3),
+            .warmup_s = first_use(settings) == FirstUse::compiles ? kUnlimited
+                        : prefetched > kWarmupSteps               ? std::max(kWarmupS, longest_s)
+                                                                  : kWarmupS,
+            .least_s = lab_.stretch_s(),
+            .most_s = longest_s,
+            .last_step = stops_at_the_end_ ? *script_steps_ : 0,
+            .compares = risk(settings) > 0};
+  plan.least_steps = std::max({kLeastTimedSteps, 2 * prefetched, steps - plan.warmup_steps});
+  // Settings can make a pause longer or shorter, so each run meets one if that is affordable.
+  if (pause_) {
+    const double usual_s = whole_step_s(like, std::nullopt) - pause_in(like).value_or(Pause{.period = 1}).per_step_s();
+    const double reach_s = static_cast<double>(pause_->step) * usual_s;
+    if (reach_s > kShareForAPause * lab_.budget_s()) return plan;
+    plan.least_steps = std::max(plan.least_steps, pause_->step + 2 - plan.warmup_steps);
+    plan.most_s = std::max(plan.most_s, 1.5 * (reach_s + pause_->seconds));
+  }
+  return plan;
 }
 
 void Trials::keep(Trial& trial, Measurement run) {
+  most_steps_ = std::max(most_steps_, run.steps);
   if (run.script_ended) {
-    script_steps_ = last_step_ = run.steps;
-    warmup_steps_ = run.warmup_steps;
+    script_steps_ = most_steps_;
+    // Otherwise it may run to its end, which some scripts choose by the clock.
+    stops_at_the_end_ |= !can_time_to_its_end(run) || run.ending_s > 1;
   }
+  if (const auto pause = pause_in(run); pause || (pause_ && run.steps > pause_->step)) pause_ = pause;
   // Batches that were ready beforehand seem to cost nothing, but n workers make them at most n times as fast.
   if (const auto& own = all.front().runs;
       !own.empty() && prefetched_steps(own.front()) == 0 && run.warmup_steps < prefetched_steps(run)) {
@@ -135,34 +139,35 @@ void Trials::keep(Trial& trial, Measurement run) {
   if (const auto& own = all.front().runs;
       !own.empty() && prefetched_steps(own.front()) == 0 && prefetched_steps(run) > 0)
     run.timed_s += unseen_restarts_s(run);
-  run.window = window_;
+  if (!run.agreement.empty()) trial.agreement = run.agreement;
   trial.runs.push_back(std::move(run));
-  trial.step_s = typical(step_times(trial));
+  for (Trial& each : all) {
+    if (!each.runs.empty()) each.step_s = typical(step_times(each));
+  }
 }
 
 bool Trials::measure(Trial& trial, const Trial& rival, double reserve_s) {
-  if (&trial == &rival) return repeat(trial, "", reserve_s);
-  Plan plan = plan_for(trial, lab_.stretch_s() + 2 * rival.runs.back().timed_s);
-  if (first_use(trial.settings) != FirstUse::compiles) plan.kill_after_s = 30 + 4 * rival.runs.back().process_s;
-  Measurement run = lab_.run(name_of(trial), {.settings = trial.settings}, plan, reserve_s);
-  if (run.ok() && run.script_ended) {
+  const Measurement& rivals = longest_run(rival);
+  Plan plan = plan_for(trial.settings, rivals, rivals.steps);
+  if (first_use(trial.settings) != FirstUse::compiles) plan.kill_after_s = 30 + 4 * rivals.process_s;
+  Measurement run = lab_.run_to_a_stop(name_of(trial), {.settings = trial.settings}, plan, reserve_s);
+  const GuardResult losses = check_losses(rivals.losses, run.losses);
+  if (run.too_short || (run.ok() && run.script_ended && 10 * run.steps < 9 * rivals.steps)) {
     // Most often a script's own check for a loss that is not finite.
-    const GuardResult losses = check_losses(longest_run(rival).losses, run.losses);
     trial.verdict = losses.passed ? Verdict::failed : Verdict::diverged;
     trial.detail = losses.passed ? fmt::format("the script ended after {} steps", run.steps) : losses.detail;
   } else if (run.ok()) {
     keep(trial, std::move(run));
     return true;
-  } else if (trial.runs.empty() || run.outcome == Outcome::failed || run.outcome == Outcome::out_of_memory) {
-    const GuardResult losses = check_losses(longest_run(rival).losses, run.losses);
+  } else if (run.outcome != Outcome::interrupted) {
     trial.verdict = losses.finite ? verdict_of(run) : Verdict::diverged;
     trial.detail = losses.finite ? run.detail : losses.detail;
   }
   return false;
 }
 
-bool Trials::repeat(Trial& trial, const std::string& purpose, double reserve_s) {
-  const Plan plan = plan_for(trial, kLongestStretch * lab_.stretch_s());
+bool Trials::repeat(Trial& trial, const std::string& purpose, double reserve_s, int64_t steps) {
+  const Plan plan = plan_for(trial.settings, trial.runs.back(), steps);
   Measurement run = lab_.run_to_a_stop(purpose + name_of(trial), {.settings = trial.settings}, plan, reserve_s);
   if (run.ok()) {
     keep(trial, std::move(run));
@@ -171,17 +176,20 @@ bool Trials::repeat(Trial& trial, const std::string& purpose, double reserve_s) 
   if (run.outcome == Outcome::timed_out || run.outcome == Outcome::interrupted) return false;
   if (trial.settings.empty()) refuse_baseline(run);
   // While the search goes on, the best so far stays: the confirmation will see the failure again.
-  if (!purpose.empty()) {
+  if (!purpose.empty() || !trial.judged_at_s) {
     trial.verdict = verdict_of(run);
     trial.detail = run.detail;
   }
   return false;
 }
 
-double Trials::cost_s(const Trial& trial) const {
+double Trials::cost_s(const Trial& trial, int64_t steps) const {
   const Measurement& run = trial.runs.back();
-  const double timed_s = static_cast<double>(last_step_ - warmup_steps_) * run.step_s();
-  return run.process_s - run.timed_s + std::min(timed_s, kLongestStretch * lab_.stretch_s());
+  const Plan plan = plan_for(trial.settings, run, steps);
+  const double timed_s = std::clamp(static_cast<double>(plan.least_steps) * run.step_s(), plan.least_s, plan.most_s);
+  // A later run finds compiled code in the cache.
+  const bool was_cold = trial.runs.size() == 1 && first_use(trial.settings) == FirstUse::compiles;
+  return run.process_s - run.timed_s + timed_s - (was_cold ? 0.5 * run.warm_at_s : 0);
 }
 
 std::vector<Losses> Trials::chance_for(const Trial& trial, const Trial& reference) const {
@@ -193,19 +201,24 @@ std::vector<Losses> Trials::chance_for(const Trial& trial, const Trial& referenc
 }
 
 GuardResult Trials::guard(Trial& trial, Trial& reference, double reserve_s) {
+  if (const auto objection = check_agreement(trial.agreement)) {
+    trial.verdict = Verdict::diverged;
+    trial.detail = *objection;
+    return {.passed = false, .detail = *objection};
+  }
   const auto check = [&] {
     return check_losses(longest_run(reference).losses, longest_run(trial).losses, chance_for(trial, reference));
   };
   GuardResult result = check();
   if (!result.passed && result.finite && lab_.has_time_for(cost_s(reference) + reserve_s)) {
-    Plan plan = plan_for(reference, kLongestStretch * lab_.stretch_s());
+    Plan plan = plan_for(reference.settings, longest_run(reference), result.steps);
     plan.reseed = reseed_between(trial, reference);
     Losses& reseeded = reseeded_[{&reference, plan.reseed}];
     if (!plan.reseed.empty() && static_cast<int64_t>(reseeded.size()) < result.steps) {
       const Recipe recipe{.settings = reference.settings};
       reseeded = lab_.run(name_of(reference) + ", with another seed", recipe, plan, reserve_s).losses;
     } else if (plan.reseed.empty() && reference.runs.size() < 2) {
-      repeat(reference, "", reserve_s);
+      repeat(reference, "", reserve_s, result.steps);
     }
     result = check();
   }
@@ -221,26 +234,37 @@ Gain Trials::gain(const Trial& rival, const Trial& trial) const {
   Times before = step_times(rival);
   const Times after = step_times(trial);
   if (before.size() > after.size() + 1) before.erase(before.begin(), before.end() - std::ssize(after) - 1);
-  return gain_between(before, after, repeats_of({&rival, &trial}));
+  return gain_from(before, after, rival, trial);
 }
 
-Times step_times(const Trial& trial, size_t skipped) {
-  Times times;
-  for (size_t i = 0; i < trial.runs.size(); ++i) {
-    const bool counts = skipped < trial.runs.size() ? i >= skipped : trial.runs[i].window == trial.runs.back().window;
-    if (counts) times.push_back(trial.runs[i].step_s());
+Gain Trials::fair_gain(Trial& rival, Trial& trial) const {
+  const Times before = step_times(rival, rival.spent_runs), after = step_times(trial, trial.spent_runs);
+  rival.step_s = typical(before);
+  trial.step_s = typical(after);
+  return gain_from(before, after, rival, trial);
+}
+
+Gain Trials::gain_from(const Times& before, const Times& after, const Trial& rival, const Trial& trial) const {
+  // A machine whose speed wanders within a run is no steadier between runs. On a GPU the host's times do not show it.
+  double noise = 0;
+  for (const Measurement* run : {&rival.runs.back(), &trial.runs.back()}) {
+    if (device_kind(run->facts.device.type) == DeviceKind::cpu) noise = std::max(noise, wander(run->step_times_s));
   }
+  return gain_between(before, after, {step_times(rival), step_times(trial)}, noise);
+}
+
+Times Trials::step_times(const Trial& trial, size_t skipped) const {
+  Times times;
+  for (size_t i = skipped < trial.runs.size() ? skipped : 0; i < trial.runs.size(); ++i)
+    times.push_back(whole_step_s(trial.runs[i], pause_));
   return times;
 }
 
-std::vector<Times> repeats_of(std::initializer_list<const Trial*> trials) {
-  std::vector<Times> repeats;
-  for (const Trial* trial : trials) {
-    std::map<int, Times> by_window;
-    for (const Measurement& run : trial->runs) by_window[run.window].push_back(run.step_s());
-    for (const auto& entry : by_window) repeats.push_back(entry.second);
-  }
-  return repeats;
+int64_t prefetched_steps(const Measurement& run, const Settings& settings) {
+  const auto& loader = run.facts.loader;
+  if (!loader) return 0;
+  return setting<int64_t>(settings, "num_workers").value_or(loader->workers) *
+         setting<int64_t>(settings, "prefetch_factor").value_or(loader->prefetch_factor);
 }
 
 const Measurement& longest_run(const Trial& trial) {

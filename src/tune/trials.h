@@ -1,9 +1,10 @@
-// Measures trials so that they can be compared: over the same steps, with the same checkpoints and evaluations in them.
+// Measures trials in fresh processes, so that their times stand for the whole loop and can be compared.
 #pragma once
 
 #include <deque>
 
 #include "tune/lab.h"
+#include "tune/pauses.h"
 
 namespace torchpulse::tune {
 
@@ -12,47 +13,51 @@ class Trials {
  public:
   explicit Trials(Lab& lab) : all(1), lab_(lab) {}
 
-  // The first run of all.front() chooses the window: the steps that are timed. Throws BaselineError.
+  // The first run of all.front(). Throws BaselineError.
   void measure_baseline();
-  // Makes the window longer if `best` has become too fast for it, or if its warm-up leaves `prefetched` batches.
-  void widen_window(const Trial& best, int64_t prefetched = 0);
-  // As widen_window(), and makes sure that `best` has a run over the window.
-  void fit_window(Trial& best, int64_t prefetched, double reserve_s);
   // Whether the script has steps enough to leave out so many batches that workers have ready.
   bool outlasts(int64_t prefetched) const;
 
-  // One more run, cut short if it is far slower than `rival`. If that fails, so does a trial that is not the rival.
+  // One more run, which is stopped if it takes far longer than `rival`'s. If that fails, so does the trial.
   bool measure(Trial& trial, const Trial& rival, double reserve_s);
-  // One more run, which fails a trial only if the script does.
-  bool repeat(Trial& trial, const std::string& purpose, double reserve_s);
-  double cost_s(const Trial& trial) const;
+  // One more run, of at least `steps` if those fit. It fails a trial only if the script does.
+  bool repeat(Trial& trial, const std::string& purpose, double reserve_s, int64_t steps = 0);
+  double cost_s(const Trial& trial, int64_t steps = 0) const;
 
-  // Checks the trial's losses against the reference's, which it may run again to learn what chance does to them.
+  // Checks the trial's outputs and gradients, and its losses against the reference's. It may run the reference again to
+  // learn what chance does to those.
   GuardResult guard(Trial& trial, Trial& reference, double reserve_s);
 
   // By the trial's runs and the rival's that lie around them.
   Gain gain(const Trial& rival, const Trial& trial) const;
+  // By the runs that had no part in choosing the trial, or by all of them if there are none. It sets both step times.
+  Gain fair_gain(Trial& rival, Trial& trial) const;
 
+  // If a run has seen the script's end.
   std::optional<int64_t> script_steps() const { return script_steps_; }
+  int64_t most_steps_seen() const { return most_steps_; }
+  const std::optional<Pause>& pause() const { return pause_; }
 
   std::deque<Trial> all;
 
  private:
-  Plan plan_for(const Trial& trial, double most_s) const;
+  Plan plan_for(const Settings& settings, const Measurement& like, int64_t steps = 0) const;
   void keep(Trial& trial, Measurement run);
   std::vector<Losses> chance_for(const Trial& trial, const Trial& reference) const;
+  Times step_times(const Trial& trial, size_t skipped = 0) const;
+  Gain gain_from(const Times& before, const Times& after, const Trial& rival, const Trial& trial) const;
 
   Lab& lab_;
-  int window_ = 0;
-  int64_t warmup_steps_ = 0, last_step_ = 0;
   std::optional<int64_t> script_steps_;
+  int64_t most_steps_ = 0;
+  bool stops_at_the_end_ = false;  // of the script's steps
+  std::optional<Pause> pause_;
   std::map<std::pair<const Trial*, std::string>, Losses> reseeded_;  // by Plan::reseed
 };
 
-// Of the runs after the first `skipped`; if there are none, of those over the trial's latest window.
-Times step_times(const Trial& trial, size_t skipped = SIZE_MAX);
-// The times of each trial over each window.
-std::vector<Times> repeats_of(std::initializer_list<const Trial*> trials);
 const Measurement& longest_run(const Trial& trial);
+
+// The batches that workers have ready with these settings, in a script that `run` has shown.
+int64_t prefetched_steps(const Measurement& run, const Settings& settings);
 
 }  // namespace torchpulse::tune

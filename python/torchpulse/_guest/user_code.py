@@ -36,6 +36,14 @@ def user_frame(frame: FrameType | None = None) -> FrameType | None:
     return frame
 
 
+def caller(frame: FrameType) -> FrameType | None:
+    """The frame that called the wrappers of ours in which `frame` runs, unless it is Python's or PyTorch's."""
+    outer: FrameType | None = frame
+    while outer is not None and str(outer.f_globals.get("__name__")).startswith("torchpulse."):
+        outer = outer.f_back
+    return None if outer is None or is_runtime_file(outer.f_code.co_filename) else outer
+
+
 def user_line() -> Line | None:
     frame = user_frame()
     return frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

@@ -11,26 +11,29 @@ import os
 from typing import Any
 
 from torchpulse._guest import patch
-from torchpulse._recipe import status
+from torchpulse._recipe import choice, status
 
 # The modules that apply settings. Each names its own in SETTINGS, with the reason why one may find nothing to act on,
-# and has a `configure(settings)`.
-_APPLIERS = ("switches", "cpu", "optimizers", "batch_size", "loaders", "models")
+# and has a `configure(settings)`. One that must act when the settings change also has a `switch(settings)`.
+_APPLIERS = ("switches", "cleanups", "anomalies", "cpu", "optimizers", "batch_size", "loaders", "models")
 # What a recipe passes along with its settings.
 _DETAILS = {"batch_replaces", "tested_loader"}
 
 applied: dict[str, Any] | None = None
+_configured: list[Any] = []
 
 
 def attach(torch: Any) -> None:
-    use(torch, json.loads(os.environ["TORCHPULSE_RECIPE"]))
+    use(torch, json.loads(os.environ["TORCHPULSE_RECIPE"]), json.loads(os.environ.get("TORCHPULSE_SWITCHABLE", "{}")))
 
 
-def use(torch: Any, settings: dict[str, Any]) -> None:
+def use(torch: Any, settings: dict[str, Any], switchable: dict[str, Any] | None = None) -> None:
+    """`switchable` has a value of each setting that switch() may bring later."""
     global applied
     if applied is not None:
         return
-    applied = settings
+    applied = choice.now = settings
+    possible = (switchable or {}) | settings
     patch.use_compiler_check(torch)
     atexit.register(_finish, torch, os.getpid())
     unknown = settings.keys() - _DETAILS
@@ -39,13 +42,30 @@ def use(torch: Any, settings: dict[str, Any]) -> None:
         names = [name for name in module.SETTINGS if name in settings]
         for name in names:
             status.ask(name, settings[name], module.SETTINGS[name])
-        if names:
-            module.configure(settings)
+        if possible.keys() & {*module.SETTINGS, *getattr(module, "ALSO_FOR", ())}:
+            module.configure(possible)
+            _configured.append(module)
         unknown -= set(names)
     for name in sorted(unknown):
         reason = "this installation of torchpulse does not know it"
         status.ask(name, settings[name], reason)
         status.declined([name], reason)
+    switch(settings)
+
+
+def switch(settings: dict[str, Any]) -> None:
+    """Between two steps."""
+    choice.now = settings
+    for module in _configured:
+        if hasattr(module, "switch"):
+            module.switch(settings)
+
+
+def watch(settings: dict[str, Any]) -> None:
+    """From now on `status` says whether these take effect."""
+    for module in _configured:
+        for name in settings.keys() & module.SETTINGS.keys():
+            status.ask(name, settings[name], module.SETTINGS[name])
 
 
 def _finish(torch: Any, process: int) -> None:

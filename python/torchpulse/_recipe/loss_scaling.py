@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from torchpulse._guest import active, patch, user_code
 from torchpulse._recipe import status
+from torchpulse._recipe.tensors import nodes_behind
 
 # Lower than GradScaler's, whose first steps usually overflow and are lost. src/tune/settings.cpp prints it.
 _FIRST_SCALE = 2.0**12
@@ -110,13 +111,7 @@ class LossScaling:
     def _find_leaves(self, roots: list[Any]) -> list[Any]:
         """Every tensor whose .grad the backward pass adds to."""
         leaves = [root for root in roots if isinstance(root, torch.Tensor) and root.is_leaf]
-        nodes = [root.grad_fn for root in roots if getattr(root, "grad_fn", None) is not None]
-        seen = set(nodes)
-        for node in nodes:
-            for following, _ in node.next_functions:
-                if following is not None and following not in seen:
-                    seen.add(following)
-                    nodes.append(following)
+        nodes = nodes_behind(roots)
         kinds = set(map(type, nodes))
         if custom := next(filter(_is_scripts_function, kinds), None):
             self._rule_out(f"{custom.__name__} is the script's own, and would see scaled values")

@@ -1,4 +1,4 @@
-"""Runs the script's outermost modules under autocast, on channels_last inputs, or compiled.
+"""Runs the script's outermost modules under autocast, on channels_last inputs, compiled, or as CUDA graphs.
 
 nn.Module sends its calls to `_compiled_call_impl` if that is set, and leaves it out of pickles and copies. A default
 on the class sees each module's first call, and then steps aside: the modules inside a model cost nothing.
@@ -8,15 +8,16 @@ import contextlib
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from torchpulse._guest import patch
-from torchpulse._recipe import compiling, precision, status
+from torchpulse._recipe import attention, choice, compiling, status
 from torchpulse._recipe.kept_tensors import KeptTensors
 from torchpulse._recipe.module_hooks import ModuleHooks
-from torchpulse._recipe.precision import HalfPrecision
+from torchpulse._recipe.precision import HalfPrecision, Precisions
 from torchpulse._recipe.tensors import map_tensors, tensors_in
 from torchpulse._recorder import describe
 
@@ -24,9 +25,12 @@ SETTINGS = {
     "precision": "the script called no nn.Module that has parameters",
     "channels_last": "the script called no nn.Module with a batch of images",
     "compile": "the script trained no nn.Module that it had not compiled itself",
+    "cuda_graphs": "the script called no nn.Module on a CUDA device often enough in the same way",
+    "attention": "the script called no nn.Module, or this PyTorch cannot order attention's kernels",
 }
 # What an operation raises that does not take a data type or a layout.
 _REFUSALS = (RuntimeError, TypeError, ValueError, AssertionError)
+_AS_IT_IS = contextlib.nullcontext()
 # These would come without the settings too, or are left from earlier work.
 _GPU_FAILURES = ("out of memory", "command buffer execution failed")
 
@@ -44,7 +48,17 @@ class _Calls(threading.local):
     depth = 0
 
 
+class _Chosen:
+    """What the present settings ask of every model."""
+
+    precisions = Precisions()
+    half: HalfPrecision | None = None
+    graphs: Any = None  # the module graphs.model, if this PyTorch can have them
+
+
 _calls = _Calls()
+# A trial is shown each call that runs with the settings: the module, its arguments, and its call without them.
+on_tuned_call: Callable[[Any, Any, Any, Callable[..., Any]], None] | None = None
 # For each class of model, the highest _purpose() with which one has been called.
 _main_purposes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
@@ -73,20 +87,32 @@ def _to_channels_last(tensor: Any) -> Any:
 class _Model:
     """The call of one outermost module."""
 
-    def __init__(self, module: Any, settings: dict[str, Any], half: HalfPrecision | None, own: Any = None) -> None:
-        self._module = weakref.ref(module)  # it holds us, and a cycle would keep its memory after `del model`
+    def __init__(self, module: Any, own: Any = None) -> None:
         self._name = type(module).__name__
         self._plain = compiling.call if own is None else lambda _, *args, **kwargs: own(*args, **kwargs)
-        self._half = half
-        self._kept = half and KeptTensors(module, half.dtype)
-        # Only the inputs change layout. Convolutions follow them, and checkpoints stay as they were.
-        self._channels_last = settings.get("channels_last", False)
-        mode = None if own or any(hasattr(part, "_orig_mod") for part in module.modules()) else settings.get("compile")
+        self._is_plain = own is None and not any(hasattr(part, "_orig_mod") for part in module.modules())
+        mode = choice.now.get("compile") if self._is_plain else None
         self._compiled = compiling.Compiled(self._name, mode) if mode else None
         self._replays = mode == "reduce-overhead"
-        self._settings = [name for name, on in zip(SETTINGS, (half, self._channels_last, mode), strict=True) if on]
+        self._graphs: Any = _Chosen.graphs and _Chosen.graphs.ModelGraphs(self._name, self._plain)
+        # It holds us, and a cycle would keep its memory after `del model`. Graphs hold its attributes, and so us.
+        self._module = weakref.ref(module, self._graphs and (lambda _, graphs=self._graphs: graphs.forget()))
+        self._kept: KeptTensors | None = None
         self._purpose = -1
         self._hooks: ModuleHooks | None = None
+        self._follow_choice(module)
+
+    def _follow_choice(self, module: Any) -> None:
+        self._leave_half(module)
+        self._choice = settings = choice.now
+        self._half = _Chosen.half
+        self._kept = self._half and KeptTensors(module, self._half.dtype)
+        # Only the inputs change layout. Convolutions follow them, and checkpoints stay as they were.
+        self._channels_last = settings.get("channels_last", False)
+        self._uses_graphs = self._graphs and settings.get("cuda_graphs") and self._is_plain and not self._compiled
+        self._attention = settings.get("attention") if attention.can_choose() else None
+        in_use = (self._half, self._channels_last, self._compiled, self._uses_graphs, self._attention)
+        self._settings = [name for name, on in zip(SETTINGS, in_use, strict=True) if on]
         self._refused: set[int] = set()  # the purposes for which a call has failed
 
     @property
@@ -101,11 +127,15 @@ class _Model:
         module = self._module()
         if _is_captured() or _calls.depth > 0:
             return self._plain(module, *args, **kwargs)
+        if self._choice is not choice.now:
+            self._follow_choice(module)
         _calls.depth += 1
         try:
             if not self._is_tunable(module):
                 self._leave_half(module)
-                return self._plain(module, *args, **kwargs)
+                return self._run_plain(module, args, kwargs)
+            if on_tuned_call is not None:
+                on_tuned_call(module, args, kwargs, self._call_untuned)
             try:
                 return self._run_tuned(module, args, kwargs)
             except _REFUSALS as error:
@@ -120,6 +150,19 @@ class _Model:
             return output
         finally:
             _calls.depth -= 1
+
+    def _call_untuned(self, *args: Any, **kwargs: Any) -> Any:
+        module = self._module()
+        self._leave_half(module)
+        return _as_it_is(self._plain, module, *args, **kwargs)
+
+    def _run_plain(self, module: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return self._plain(module, *args, **kwargs)
+        except torch.cuda.OutOfMemoryError:
+            if not (_Chosen.graphs and _Chosen.graphs.release_all()):
+                raise
+        return self._plain(module, *args, **kwargs)
 
     def _leave_half(self, module: Any) -> None:
         if self._kept:
@@ -136,8 +179,9 @@ class _Model:
             self._purpose = purpose
             self._hooks = ModuleHooks(module)
             _main_purposes[type(module)] = max(purpose, main_purpose)
-        elif self._hooks.refresh(module) and self._compiled:
-            self._compiled.forget()
+        elif self._hooks.refresh(module):
+            for stale in filter(None, (self._compiled, self._graphs)):
+                stale.forget()
         if self._hooks.has_late_ones():
             status.declined(self._settings, f"{self._name} got a hook after its first call, which must see it as it is")
             return False
@@ -158,7 +202,7 @@ class _Model:
         if self._channels_last:
             args, kwargs = map_tensors(_to_channels_last, (args, kwargs))
         try:
-            with autocast or contextlib.nullcontext():
+            with autocast or _AS_IT_IS, attention.preferring(self._attention) if self._attention else _AS_IT_IS:
                 output = self._run(module, args, kwargs)
         finally:
             # Under the script's own autocast, 16 bits are what it would have got.
@@ -186,6 +230,8 @@ class _Model:
             output = self._plain(module, *args, **kwargs)
             self._compiled.give_up(f"failed to compile with {failure}")
             return output
+        if self._uses_graphs:
+            return self._graphs(module, args, kwargs, self._attention)
         return self._plain(module, *args, **kwargs)
 
     def _restore(self, tensor: Any, lowered: Any) -> Any:
@@ -212,11 +258,27 @@ def _stay_out_of_torchscript() -> None:
         patch.permanent.wrap(tracing, "_check_trace", _as_it_is)
 
 
+def _prepare_graphs() -> None:
+    if torch.__version__ < "2.5":
+        status.declined(["cuda_graphs"], "it needs PyTorch 2.5")
+        return
+    from torchpulse._recipe.graphs import device, model, optimizer
+
+    _Chosen.graphs = model
+    device.prepare()
+    optimizer.install(lambda: bool(choice.now.get("cuda_graphs")))
+
+
+def switch(settings: dict[str, Any]) -> None:
+    _Chosen.half = _Chosen.precisions.switch(settings.get("precision"))
+
+
 def configure(settings: dict[str, Any]) -> None:
-    half = precision.configure(settings.get("precision"))
-    if settings.get("channels_last") is False:
-        status.used("channels_last")
-    if not (half or settings.get("channels_last") or settings.get("compile")):
+    status.used(*(name for name in SETTINGS if settings.get(name) is False))
+    if settings.get("cuda_graphs"):
+        _prepare_graphs()
+    wanted = {name for name in SETTINGS if settings.get(name) not in (None, False, "tf32")}
+    if not wanted and not status.in_trial():
         return
 
     def adopt(module: Any, own: Any = None) -> None:
@@ -230,7 +292,7 @@ def configure(settings: dict[str, Any]) -> None:
             if isinstance(vars(part).setdefault("_compiled_call_impl", None), _Model):
                 purposes = (_main_purposes.get(type(one), 0) for one in (module, part))
                 _main_purposes[type(module)] = max(purposes)
-        vars(module)["_compiled_call_impl"] = own if is_exported else _Model(module, settings, half, own)
+        vars(module)["_compiled_call_impl"] = own if is_exported else _Model(module, own)
 
     def first_call(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_captured():

@@ -7,9 +7,10 @@ import torch
 from torch.optim.optimizer import _global_optimizer_pre_hooks, register_optimizer_step_pre_hook
 
 from torchpulse._guest import active, patch
-from torchpulse._recipe import status
+from torchpulse._recipe import choice, status
 
 SETTINGS = {"fused_optimizer": "no optimizer took a step"}
+ALSO_FOR = ("cuda_graphs",)  # only a fused step is replayed
 
 # The first release with the kernel.
 _FUSED_SINCE = {"cuda": "2.0", "cpu": "2.4", "mps": "2.5"}
@@ -86,13 +87,17 @@ class _Group:
         if obstacle:
             status.declined(SETTINGS, f"{type(optimizer).__name__} {obstacle}")
         if obstacle or _adds_momentum_buffers(optimizer, group):
-            if group.get("fused"):
-                self._switch(optimizer, group, self._own)
+            self.stand_down(optimizer, group)
             return
         if not group["fused"]:
             self._switch(optimizer, group, {"fused": True, "foreach": False})
         self._settled = _signature(optimizer, group)
         status.used("fused_optimizer")
+
+    def stand_down(self, optimizer: Any, group: dict[str, Any]) -> None:
+        self._settled = None
+        if group.get("fused"):
+            self._switch(optimizer, group, self._own)
 
     def hide_in(self, saved: dict[str, Any], position: int) -> None:
         """Loading a checkpoint restores its options, also in a run that has no recipe to check them."""
@@ -116,19 +121,26 @@ class _Group:
                 state["step"] = count.to(parameter.device if counts_on_device else "cpu")
 
 
+def _is_on_cuda(group: dict[str, Any]) -> bool:
+    return bool(group["params"] and group["params"][0].is_cuda)
+
+
 def configure(settings: dict[str, Any]) -> None:
-    if not settings["fused_optimizer"]:
+    if settings.get("fused_optimizer") is False:
         status.used("fused_optimizer")
-        return
     # By position, since loading a checkpoint replaces the groups themselves.
     groups: weakref.WeakKeyDictionary[Any, dict[int, _Group]] = weakref.WeakKeyDictionary()
 
     def before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
         if active.is_compiling():
             return
-        known = groups.setdefault(optimizer, {})
+        known = groups.get(optimizer) or groups.setdefault(optimizer, {})
+        asked = choice.now.get("fused_optimizer")
         for position, group in enumerate(optimizer.param_groups):
-            if optimizer.defaults.get("fused"):
+            if not (asked or (asked is None and choice.now.get("cuda_graphs") and _is_on_cuda(group))):
+                if position in known:
+                    known.pop(position).stand_down(optimizer, group)
+            elif optimizer.defaults.get("fused"):
                 status.used("fused_optimizer")
             elif group["params"]:
                 if position not in known:

@@ -48,17 +48,27 @@ def _to_numpy(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return original(tensor.float() if tensor.dtype == torch.bfloat16 else tensor, *args, **kwargs)
 
 
-def _uses_tf32() -> bool:
+def uses_tf32() -> bool:
     # From 2.9 there are two switches, and reading the old one raises once the script has set the new one.
     matmul = torch.backends.cuda.matmul
     return bool(matmul.fp32_precision == "tf32" if hasattr(torch.backends.cudnn, "conv") else matmul.allow_tf32)
 
 
-def configure(precision: str | None) -> HalfPrecision | None:
-    # Asking for CUDA here would start its driver before the script has set CUDA_VISIBLE_DEVICES.
-    if precision == "tf32":
-        torch.backends.cuda.matmul.allow_tf32 = True
-        status.used_while_unchanged("precision", _uses_tf32)
-    if precision not in ("bf16", "fp16"):
-        return None
-    return HalfPrecision(torch.bfloat16 if precision == "bf16" else torch.float16)
+class Precisions:
+    def __init__(self) -> None:
+        self._halves: dict[str, HalfPrecision] = {}
+        self._own_tf32: bool | None = None  # while ours is in force
+
+    def switch(self, precision: str | None) -> HalfPrecision | None:
+        # Asking for CUDA here would start its driver before the script has set CUDA_VISIBLE_DEVICES.
+        if precision == "tf32":
+            self._own_tf32 = uses_tf32() if self._own_tf32 is None else self._own_tf32
+            torch.backends.cuda.matmul.allow_tf32 = True
+            status.used_while_unchanged("precision", uses_tf32)
+        elif self._own_tf32 is not None:
+            torch.backends.cuda.matmul.allow_tf32, self._own_tf32 = self._own_tf32, None
+        if precision not in ("bf16", "fp16"):
+            return None
+        if precision not in self._halves:
+            self._halves[precision] = HalfPrecision(torch.bfloat16 if precision == "bf16" else torch.float16)
+        return self._halves[precision]

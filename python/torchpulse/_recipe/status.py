@@ -23,7 +23,7 @@ class _Status:
 
 
 _statuses: dict[str, _Status] = {}
-_switches: list[tuple[str, Callable[[], Any], Any]] = []
+_switches: dict[str, tuple[Callable[[], Any], Any]] = {}
 
 
 def ask(name: str, value: Any, idle_reason: str) -> None:
@@ -54,14 +54,20 @@ def declined(names: Iterable[str], reason: str) -> None:
 
 def used_while_unchanged(name: str, read: Callable[[], Any]) -> None:
     """The setting is in force unless settle() finds that `read()` no longer gives what it gives now."""
-    _switches.append((name, read, read()))
+    _switches[name] = (read, read())
     used(name)
 
 
 def settle() -> None:
-    for name, read, value in _switches:
+    for name, (read, value) in _switches.items():
         if read() != value:
             declined([name], "the script has set it to a value of its own")
+
+
+def left_out(names: Iterable[str]) -> dict[str, str]:
+    """Those that have not taken effect, each with the reason."""
+    idle = {name: _statuses[name] for name in names if name in _statuses and not _statuses[name].used}
+    return {name: status.reason or status.idle_reason for name, status in idle.items()}
 
 
 def decline_the_idle() -> None:

@@ -63,3 +63,21 @@ def _holds_results(value: Any) -> bool:
         return True
     is_data = hasattr(value, "__dict__") and not isinstance(value, (torch.nn.Module, type))
     return is_data and kinds.is_users_class(type(value))
+
+
+def gradients_of(roots: Any, seeds: Any, sources: Any, keep: bool = False, differentiable: bool = False) -> list[Any]:
+    """As torch.autograd.grad with allow_unused, which loss scaling would take for a call of the script's."""
+    engine = torch.autograd.Variable._execution_engine
+    return list(engine.run_backward(tuple(roots), tuple(seeds), keep, differentiable, tuple(sources), True, False))
+
+
+def nodes_behind(roots: list[Any]) -> list[Any]:
+    """Every node of autograd's graph that a backward pass from these tensors would run."""
+    nodes = [root.grad_fn for root in roots if getattr(root, "grad_fn", None) is not None]
+    seen = set(nodes)
+    for node in nodes:
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen:
+                seen.add(following)
+                nodes.append(following)
+    return nodes

@@ -13,12 +13,15 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from torchpulse import _probe
 from torchpulse._guest import patch, user_code
-from torchpulse._recipe import optimizers
+from torchpulse._recipe import optimizers, precision
 from torchpulse._recipe.loaders.processes import OwnLoader
+from torchpulse._recipe.tensors import nodes_behind
+from torchpulse._trial.habits import Habits
 from torchpulse._trial.in_a_loop import is_in_a_loop
 from torchpulse._trial.loader_facts import loader_facts
 
 _TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")
+_ATTENTION = re.compile(r"ScaledDotProduct(Cudnn|Flash|Efficient)Attention(?!ForCpu)")
 
 
 def _mentions_training() -> bool:
@@ -41,6 +44,11 @@ class Observer:
         self._iterators: collections.deque[tuple[Any, Any]] = collections.deque(maxlen=16)
         self._loader: Any = None
         self._short_lived: dict[int, int] = {}  # the passes of the loaders that were made in a loop, by id
+        self._habits = Habits()
+        self._nodes: list[str] | None = None  # of the first backward pass
+        self._calls_before_training = 0
+        self._epoch: Any = None  # the iterator that fed the first step
+        self._has_ended_an_epoch = False
         patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
         register_optimizer_step_pre_hook(self._before_optimizer_step)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
@@ -67,6 +75,9 @@ class Observer:
         loss, self._unscaled = tensors if self._unscaled is None else self._unscaled, None
         if isinstance(loss, torch.Tensor) and loss.numel() == 1:
             self._losses[-1].append(loss.detach())
+        if self._nodes is None:
+            self._nodes = [type(node).__name__ for node in nodes_behind([loss])]
+        self._habits.see_backward()
         original(tensors, *args, **kwargs)
 
     def _create_loader(self, original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -81,6 +92,7 @@ class Observer:
         iterator = original(loader)
         if id(loader) in self._short_lived:
             self._short_lived[id(loader)] += 1
+        self._has_ended_an_epoch |= self._training and self._loader is not None
         if not self._training or self._loader is None:
             self._iterators.append((weakref.ref(iterator), loader))
         return iterator
@@ -89,6 +101,7 @@ class Observer:
         """The number of steps so far. A loop before training, such as a first evaluation, counts only until then."""
         source = _probe.step_source()
         trains = source in ("optimizer", "explicit") or (source == "backward" and not self._has_optimizer)
+        self._calls_before_training += not trains and not self._training
         if not trains and (self._training or self._has_optimizer or self._awaits_training):
             return 0
         if source != self._source:
@@ -96,13 +109,33 @@ class Observer:
             del self._losses[:-1]
         if trains and not self._training:
             self._training, self._loader = True, None
+            self._habits.restart()
         self._losses.append([])
         if self._loader is None and self._iterators:
             reading = [loader for iterator, loader in self._iterators if getattr(iterator(), "_num_yielded", 0) > 0]
             self._loader = reading[-1] if reading else self._iterators[-1][1]
             if self._training:
+                self._epoch = next(it for it, loader in reversed(self._iterators) if loader is self._loader)
                 self._iterators.clear()
         return len(self._losses) - 1
+
+    def _steps_to_the_epochs_end(self) -> float | None:
+        iterator = self._epoch and self._epoch()
+        drawn = getattr(iterator, "_num_yielded", 0)
+        try:
+            return (len(self._loader) - drawn) * (len(self._losses) - 1) / drawn if drawn else None
+        except (TypeError, NotImplementedError):
+            return None
+
+    def expects_pause(self, steps: float) -> bool:
+        """Whether a rollout, an evaluation or the end of an epoch may come within so many steps."""
+        if not self._training or self._has_ended_an_epoch:
+            return False
+        left = self._steps_to_the_epochs_end()
+        return self._calls_before_training > 2 if left is None else left <= steps
+
+    def latest_loss(self) -> float | None:
+        return next((sum(map(float, step)) for step in self._losses[-2:] if step), None)
 
     def losses(self) -> list[float | str | None]:
         """JSON has no word for a loss that is not finite."""
@@ -115,6 +148,12 @@ class Observer:
             "training_ahead": not self._training and _mentions_training(),
             "can_fuse": self._can_fuse,
             "threads": torch.get_num_threads(),
+            "tf32": precision.uses_tf32(),
+            "operators": len(self._nodes or ()),
+            "attention": next((found[1].lower() for found in map(_ATTENTION.search, self._nodes or ()) if found), ""),
+            "infers_first": self._training and self._calls_before_training > 2,
+            "steps_to_epoch_end": None if self._has_ended_an_epoch else self._steps_to_the_epochs_end(),
+            "habits": self._habits.facts(len(self._losses) - 1),
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
             "loader": None if self._loader is None else loader_facts(self._loader) | {"made_anew": made_anew},
         }

@@ -1,5 +1,6 @@
 """Times a stretch of the script's steps, keeps their losses, and ends the script, as src/tune/runner.cpp plans."""
 
+import array
 import atexit
 import json
 import os
@@ -9,12 +10,16 @@ import sys
 import time
 from typing import Any
 
+from torchpulse import _probe
 from torchpulse._guest import guard, patch, steps
 from torchpulse._guest.imports import after_import
 from torchpulse._recipe import status
+from torchpulse._recipe.graphs.upkeep import Spent
 from torchpulse._recorder import lifecycle
+from torchpulse._trial.stopwatch import Stopwatch
 
 _SEED, _OTHER_SEED = 0, 7919
+_PAUSE_S, _PAUSE_STEPS = 0.2, 4  # as src/tune/pauses.cpp has them
 
 
 def _plan() -> Any:
@@ -69,44 +74,69 @@ def attach(torch: Any) -> None:
 
 class _Trial:
     def __init__(self, torch: Any, plan: dict[str, Any]) -> None:
+        from torchpulse._trial.agreement import Agreement
+        from torchpulse._trial.duels import Duels
         from torchpulse._trial.observer import Observer
 
         self._torch, self._plan, self._pid = torch, plan, os.getpid()
         self._observer = Observer(plan["awaits_training"])
-        self._steps = 0
+        self._watch, self._agreement = Stopwatch(torch), Agreement()
+        self._duels = Duels(torch, plan, self._observer.latest_loss) if plan["duels"] else None
+        self._steps = self._prepared_at = self._prepared = 0
         self._attached_at = self._first_step_at = self._last_step_at = time.perf_counter()
-        self._warm: tuple[int, float] | None = None
-
-    def _now(self) -> float:
-        """The host runs ahead of a GPU."""
-        torch = self._torch
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        elif torch.backends.mps.is_available():
-            torch.mps.synchronize()
-        return time.perf_counter()
+        self._warmup_steps: int | None = None
+        self._times = array.array("d")  # of the timed steps, on the host
+        self._has_paused = False
+        if self._duels:
+            _probe.delay_looks(sys.maxsize)
 
     def on_step(self) -> None:
         count = self._observer.end_step()
         if count == 0:
             return
         self._steps = count
-        self._last_step_at = now = time.perf_counter()
-        plan = self._plan
-        if self._steps == 1:
+        now = time.perf_counter()
+        took, self._last_step_at = now - self._last_step_at, now
+        if count == 1:
             self._after_first_step(now)
-        if self._warm is None:
-            if self._steps >= plan["warmup_steps"] or now - self._first_step_at >= plan["warmup_s"]:
-                self._warm = (self._steps, self._now())
-            return
-        steps, seconds = self._steps - self._warm[0], now - self._warm[1]
-        enough = steps >= plan["least_steps"] and seconds >= plan["least_s"]
-        if enough or (steps >= 3 and seconds >= plan["most_s"]):
-            self._finish(self._now(), stopped=True)
-            _end_command()
+        if self._duels:
+            if not next(self._duels.steps, False):
+                self._finish(None, stopped=True)
+        elif self._warmup_steps is None:
+            self._warm_up(now)
+        elif self._is_done(took, now):
+            self._finish(self._watch.stop() / len(self._times), stopped=True)
+        else:
+            self._watch.mark(len(self._times), now)
+
+    def _warm_up(self, now: float) -> None:
+        plan = self._plan
+        if self._steps == 2:
+            self._agreement.collect(False)
+        if Spent.count != self._prepared:
+            self._prepared, self._prepared_at = Spent.count, self._steps
+        is_preparing = self._prepared_at >= max(self._steps - 1, 1) and self._steps < 2 * plan["warmup_steps"]
+        if (self._steps >= plan["warmup_steps"] and not is_preparing) or now - self._first_step_at >= plan["warmup_s"]:
+            self._warmup_steps = self._steps
+            self._watch.start()
+            self._last_step_at = self._watch.started_at
+
+    def _is_done(self, took: float, now: float) -> bool:
+        plan, seconds = self._plan, now - self._watch.started_at
+        self._times.append(took)
+        count = len(self._times)
+        self._has_paused |= count > 1 and took > _PAUSE_S + _PAUSE_STEPS * (seconds - took) / (count - 1)
+        if self._steps == plan["last_step"]:
+            return True
+        enough = count >= plan["least_steps"] and seconds >= plan["least_s"]
+        if not enough and (count < 3 or seconds < plan["most_s"]):
+            return False
+        time_left = plan["pause_wait_s"] - seconds
+        return self._has_paused or time_left <= 0 or not self._observer.expects_pause(time_left * count / seconds)
 
     def _after_first_step(self, now: float) -> None:
-        self._first_step_at, self._warm = now, None
+        self._first_step_at, self._warmup_steps, self._times = now, None, array.array("d")
+        self._agreement.collect(self._plan["compares"])
         distributed = self._torch.distributed
         if distributed.is_available() and distributed.is_initialized():
             _refuse_distributed(distributed.get_world_size())
@@ -118,21 +148,30 @@ class _Trial:
 
     def on_exit(self) -> None:
         if self._steps > 0 and os.getpid() == self._pid:
-            self._finish(self._last_step_at, stopped=False)
+            if self._duels:
+                self._duels.send(is_cut=True)
+            self._finish(self._watch.mean_step_to_the_mark(), stopped=False)
 
-    def _finish(self, end: float, stopped: bool) -> None:
-        warmup_steps, start = self._warm or (self._steps, end)
-        status.settle()
+    def _finish(self, step_s: float | None, stopped: bool) -> None:
+        if not self._duels:
+            status.settle()
         with guard.muted():
-            _report(
-                {
-                    "stopped": stopped,
-                    "steps": self._steps,
-                    "warmup_steps": warmup_steps,
-                    "warm_at_s": start - self._attached_at,
-                    "timed_s": end - start,
-                    "losses": self._observer.losses(),
-                    "warnings": status.warnings,
-                    **self._observer.facts(),
-                }
-            )
+            result = {
+                "stopped": stopped,
+                "steps": self._steps,
+                "warmup_steps": self._warmup_steps or self._steps,
+                "warm_at_s": (self._watch.started_at or self._last_step_at) - self._attached_at,
+                "timed_s": (step_s or 0.0) * len(self._times) or sum(self._times),
+                "step_times_s": self._times.tolist(),
+                "ending_s": time.perf_counter() - self._last_step_at,
+                "losses": self._observer.losses(),
+                "warnings": list(status.warnings),
+                "agreement": [],
+                **self._observer.facts(),
+            }
+            _report(result)
+        if self._plan["compares"]:
+            lifecycle.finish()  # these calls are no part of the run, nor of its peak of memory
+            _report(result | {"agreement": self._agreement.measure()})
+        if stopped:
+            _end_command()

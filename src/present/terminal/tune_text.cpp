@@ -25,7 +25,8 @@ std::string verdict_text(Verdict verdict, const Terminal& terminal, int columns 
 }
 
 std::string change_text(const Trial& trial) {
-  return trial.settings.empty() ? "the script as it is" : "+ " + settings_text(trial.candidate.change);
+  return trial.settings.empty() ? "the script as it is"
+                                : "+ " + settings_text(merged(trial.candidate.change, trial.candidate.along));
 }
 
 // `first` starts the first line, and takes `indent` columns.
@@ -102,6 +103,19 @@ std::vector<std::string> evidence(const Result& result) {
     sentences.push_back(fmt::format("It still learns{}: over {} steps from the same seed, the mean loss {}.",
                                     result.recipe.settings.contains("batch_size") ? " at its own batch size" : "",
                                     format_count(result.guard.steps), finding));
+  }
+  if (!result.agreement.empty()) {
+    const auto largest = [&](double Agreement::*figure) {
+      double most = 0;
+      for (const Agreement& model : result.agreement) most = std::max(most, model.*figure);
+      return 100 * most;
+    };
+    sentences.push_back(fmt::format("On the same batch, outputs differ by {:.1f}% and gradients by {:.1f}%{}.",
+                                    largest(&Agreement::outputs), largest(&Agreement::gradients),
+                                    largest(&Agreement::output_chance) > 1
+                                        ? fmt::format("; other random numbers alone move the outputs by {:.0f}%",
+                                                      largest(&Agreement::output_chance))
+                                        : ""));
   }
   if (const auto steps = result.pays_after_steps()) {
     sentences.push_back(

@@ -1,0 +1,80 @@
+#include "tune/confirmation.h"
+
+namespace torchpulse::tune {
+namespace {
+
+constexpr size_t kMostConfirmingPairs = 5;
+constexpr double kPreciseEnough = 1.1;
+
+size_t fresh_runs(const Trial& trial) { return trial.runs.size() - trial.spent_runs; }
+
+// A small gain gets a pair more, as stopping at the first good look would let noise through.
+bool is_settled(const Gain& gain, size_t pairs) {
+  if (pairs < kLeastConfirmingPairs) return false;
+  if (gain.factor < kLeastGain) return true;
+  const bool precise = gain.high() < kPreciseEnough * gain.factor;
+  return precise && gain.low() > kLeastGain && (pairs > kLeastConfirmingPairs || gain.factor >= kClearGain);
+}
+
+enum class Turns : uint8_t { done, cut, disproved };
+
+Turns take_turns(Lab& lab, Standings& standings, Trial& winner, double reserve_s) {
+  Trials& trials = standings.trials;
+  Trial& baseline = standings.baseline();
+  while (true) {
+    const size_t pairs = std::min(fresh_runs(baseline), fresh_runs(winner));
+    if (pairs >= kMostConfirmingPairs || (pairs > 0 && is_settled(trials.fair_gain(baseline, winner), pairs)))
+      return Turns::done;
+    const bool is_winners_turn = fresh_runs(winner) == 0 || fresh_runs(winner) < fresh_runs(baseline);
+    Trial &next = is_winners_turn ? winner : baseline, &other = is_winners_turn ? baseline : winner;
+    const int64_t steps = longest_run(other).steps;
+    if (!lab.has_time_for(trials.cost_s(next.runs.empty() ? standings.proven() : next, steps) + reserve_s))
+      return Turns::cut;
+    const bool ran = next.runs.empty() ? trials.measure(next, standings.proven(), reserve_s)
+                                       : trials.repeat(next, "confirming ", reserve_s, steps);
+    if (winner.verdict == Verdict::not_confirmed) winner.verdict = Verdict::accepted;
+    if (!ran) return winner.verdict == Verdict::accepted ? Turns::cut : Turns::disproved;
+    if (!trials.guard(winner, baseline, reserve_s).passed) return Turns::disproved;
+  }
+}
+
+// Of the duels since the last process of a trial's own, on top of what that showed.
+Gain gain_by_duels(Standings& standings) {
+  Trial &proven = standings.proven(), &baseline = standings.baseline();
+  std::optional<Gain> gain;
+  if (&proven != &baseline) gain = standings.trials.fair_gain(baseline, proven);
+  for (const Trial* trial = &standings.best(); trial != &proven; trial = &standings.trials.all[trial->rival]) {
+    if (trial->duel) gain = gain ? both(*gain, *trial->duel) : *trial->duel;
+  }
+  return gain.value_or(Gain());
+}
+
+}  // namespace
+
+Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
+  bool has_retreated = false;
+  while (&standings.best() != &standings.baseline()) {
+    Trial& winner = standings.best();
+    const size_t old_runs = winner.runs.size();
+    const Turns turns = take_turns(lab, standings, winner, reserve_s);
+    if (turns == Turns::disproved) {
+      standings.blame(winner);
+      has_retreated = true;
+      continue;
+    }
+    winner.detail.clear();
+    const Gain gain =
+        winner.runs.empty() ? gain_by_duels(standings) : standings.trials.fair_gain(standings.baseline(), winner);
+    // After a retreat, what remains has passed only a check that was just shown not to be enough.
+    const bool is_unchecked = has_retreated && winner.runs.size() == old_runs;
+    if (gain.low() > kLeastSureGain && !is_unchecked) return {gain, fresh_runs(winner) > 0};
+    if (turns == Turns::cut && gain.factor >= kLeastGain) {
+      standings.reject_all(Verdict::not_confirmed, "too little time was left to tell its gain from the noise");
+    } else {
+      standings.reject_all(Verdict::slower, "the gain did not hold up in fresh processes");
+    }
+  }
+  return {};
+}
+
+}  // namespace torchpulse::tune

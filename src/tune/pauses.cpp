@@ -1,0 +1,42 @@
+#include "tune/pauses.h"
+
+#include <algorithm>
+
+#include "base/stats.h"
+
+namespace torchpulse::tune {
+
+std::optional<Pause> pause_in(const Measurement& run) {
+  // python/torchpulse/_trial/plugin.py has the first two.
+  constexpr double kLeastPauseS = 0.2, kLeastPauseSteps = 4, kOfTheLongest = 0.3;
+  constexpr size_t kMostPauses = 8;
+  const Times& times = run.step_times_s;
+  if (times.empty()) return std::nullopt;
+  const double usual_s = *median(times), longest_s = *std::max_element(times.begin(), times.end());
+  const double least_s = std::max(kLeastPauseS + kLeastPauseSteps * usual_s, kOfTheLongest * longest_s);
+  std::vector<int64_t> steps;
+  double total_s = 0;
+  for (size_t i = 0; i < times.size(); ++i) {
+    if (times[i] < least_s) continue;
+    const int64_t step = run.warmup_steps + static_cast<int64_t>(i) + 1;
+    // An epoch's end and the next one's start can fall into two steps.
+    if (steps.empty() || step > steps.back() + 2) steps.push_back(step);
+    total_s += times[i] - usual_s;
+  }
+  if (steps.empty() || steps.size() > kMostPauses) return std::nullopt;
+  const auto count = static_cast<double>(steps.size());
+  // A stretch without one shows that they are at least so far apart. The warm-up may have hidden one.
+  const double gap = steps.size() > 1 ? static_cast<double>(steps.back() - steps.front()) / (count - 1)
+                                      : static_cast<double>(steps.front() - 1);
+  const int64_t quiet = std::max(steps.front() - run.warmup_steps, run.steps - steps.back());
+  return Pause{steps.front(), std::max(gap, static_cast<double>(quiet)), total_s / count, std::ssize(steps)};
+}
+
+double whole_step_s(const Measurement& run, const std::optional<Pause>& known) {
+  const auto own = pause_in(run);
+  if (!own) return run.step_s() + (known && run.steps < known->step ? known->per_step_s() : 0);
+  const double paused_s = std::min(own->seconds * static_cast<double>(own->count), run.timed_s);
+  return (run.timed_s - paused_s) / static_cast<double>(run.steps - run.warmup_steps) + own->per_step_s();
+}
+
+}  // namespace torchpulse::tune

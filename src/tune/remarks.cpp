@@ -1,0 +1,77 @@
+#include "tune/remarks.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/units.h"
+#include "tune/confirmation.h"
+
+namespace torchpulse::tune {
+namespace {
+
+std::string budget_option(double seconds) { return fmt::format("--budget {:.0f}", 10 * std::ceil(seconds / 10)); }
+
+std::optional<std::string> remark_on_pauses(Standings& standings, const Result& result) {
+  if (result.recipe.settings.empty()) return std::nullopt;
+  if (const auto& pause = standings.trials.pause()) {
+    return fmt::format(
+        "The times include a pause of {:.1f} s in every {:.0f} steps, such as an evaluation or a rollout.",
+        pause->seconds, pause->period);
+  }
+  const ScriptFacts& facts = result.baseline.facts;
+  if (result.script_steps || !(facts.steps_to_epoch_end || facts.infers_first)) return std::nullopt;
+  if (facts.steps_to_epoch_end && !result.tuned.facts.steps_to_epoch_end) return std::nullopt;
+  const std::string unseen = "The gain is that of the training steps: no trial got as far as ";
+  if (!facts.steps_to_epoch_end) return unseen + "an evaluation or a rollout between them.";
+  const double epoch_s =
+      (*facts.steps_to_epoch_end + static_cast<double>(result.baseline.steps)) * result.baseline_step_s;
+  return fmt::format("{}the end of an epoch. That needs {}.", unseen, budget_option(1.1 * epoch_s / kShareForAPause));
+}
+
+std::optional<std::string> remark_on_budget(const Lab& lab, Standings& standings, const Result& result,
+                                            const std::map<std::string, double>& untried) {
+  const Trials& trials = standings.trials;
+  const bool is_unsure = (!result.recipe.settings.empty() && !result.confirmed) ||
+                         std::any_of(trials.all.begin(), trials.all.end(),
+                                     [](const Trial& trial) { return trial.verdict == Verdict::not_confirmed; });
+  if (lab.stopped() != Stop::budget || (untried.empty() && !is_unsure)) return std::nullopt;
+  const double pair_s = trials.cost_s(standings.baseline()) + trials.cost_s(standings.proven());
+  double needed_s = lab.budget_s() + (kLeastConfirmingPairs + (is_unsure ? 1 : 0)) * pair_s;
+  std::vector<std::string> names;
+  for (const auto& [name, seconds] : untried) {
+    names.push_back(name);
+    needed_s += seconds;
+  }
+  if (names.empty()) return fmt::format("The budget was too small to be sure; {} should do.", budget_option(needed_s));
+  return fmt::format("The budget was too small to judge {}; {} should do.", fmt::join(names, "; "),
+                     budget_option(needed_s));
+}
+
+}  // namespace
+
+std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Result& result,
+                                 const std::map<std::string, double>& untried) {
+  std::vector<std::string> notes;
+  const Measurement& last = standings.proven().runs.back();
+  const double waiting = last.summary.phases[Phase::data];
+  if (last.facts.loader && !last.facts.loader->hazard.empty() && waiting >= 0.05) {
+    notes.push_back(fmt::format("{} of the time goes to waiting for data, but the workers were left as they are: {}.",
+                                format_share(waiting), last.facts.loader->hazard));
+  }
+  if (result.baseline.facts.training_ahead) {
+    notes.emplace_back("The loop that was timed has no backward pass. If training comes much later, raise --budget.");
+  }
+  if (!mean_loss(result.baseline.losses, 0, result.baseline.losses.size())) {
+    notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
+  }
+  notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
+  for (const auto& note : {remark_on_pauses(standings, result), remark_on_budget(lab, standings, result, untried)}) {
+    if (note) notes.push_back(*note);
+  }
+  return notes;
+}
+
+}  // namespace torchpulse::tune
