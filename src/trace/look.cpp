@@ -71,6 +71,10 @@ void Look::enter(Caller& caller, const void* key, uint32_t name, Tensors inputs,
     if (kind.is_backward_node) caller.last_node_ = frame.op;
     if (!kind.is_backward_node && frame.op >= 0) caller.sequence_.emplace_back(entry.next_node_number, frame.op);
   }
+  // A boxed call frees an input that only it holds, so by its end it is too late to pin that.
+  if (counts_inputs_ && frame.op >= 0) {
+    for (const TensorFacts& input : inputs) storages.add(input, MemoryPart::other);
+  }
   caller.frames_.push_back(frame);
 }
 

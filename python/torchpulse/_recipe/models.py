@@ -63,7 +63,7 @@ on_tuned_call: Callable[[Any, Any, Any, Callable[..., Any]], None] | None = None
 _main_purposes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
-def _is_captured() -> bool:
+def is_captured() -> bool:
     """Whether the call is being traced, exported or transformed. What comes of that must be the script's own model."""
     if is_compiling():
         return True
@@ -125,7 +125,7 @@ class _Model:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
-        if _is_captured() or _calls.depth > 0:
+        if is_captured() or _calls.depth > 0:
             return self._plain(module, *args, **kwargs)
         if self._choice is not choice.now:
             self._follow_choice(module)
@@ -295,7 +295,7 @@ def configure(settings: dict[str, Any]) -> None:
         vars(module)["_compiled_call_impl"] = own if is_exported else _Model(module, own)
 
     def first_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_captured():
+        if is_captured():
             return self._call_impl(*args, **kwargs)
         adopt(self)
         return (vars(self)["_compiled_call_impl"] or self._call_impl)(*args, **kwargs)
