@@ -9,7 +9,7 @@ namespace torchpulse::tune {
 namespace {
 
 // Two runs can agree by luck. So the estimate starts from the noise of a quiet machine, which counts as two repeats.
-constexpr double kAssumedNoise = 0.02, kAssumedRepeats = 2;
+constexpr double kAssumedNoise = 0.03, kAssumedRepeats = 2;
 
 }  // namespace
 

@@ -85,6 +85,7 @@ void Standings::blame(Trial& failed) {
     if (trial.settings == settings) continue;
     trial.settings = settings;
     trial.runs.clear();
+    trial.agreement.clear();
     trial.checked_steps = 0;
     trial.spent_runs = 0;
     while (trials.all[trial.rival].verdict != Verdict::accepted) trial.rival = trials.all[trial.rival].rival;

@@ -38,9 +38,9 @@ TEST(Candidates, AMacGetsOnlyWhatItsReleaseDoesWell) {
 
 TEST(Candidates, CudaPrecisionFollowsTheChip) {
   EXPECT_THAT(offered(convolutional_run("cuda", "2.11.0", "7.5")),
-              ElementsAre("precision=fp16", "channels_last", "cudnn_benchmark", "compile=default"));
+              ElementsAre("precision=fp16", "channels_last", "compile=default", "cudnn_benchmark"));
   EXPECT_THAT(offered(convolutional_run("cuda", "2.11.0", "10.0")),
-              ElementsAre("precision=bf16", "precision=tf32", "channels_last", "cudnn_benchmark", "compile=default"));
+              ElementsAre("precision=bf16", "channels_last", "compile=default", "cudnn_benchmark", "precision=tf32"));
 }
 
 TEST(Candidates, NothingChangesTheArithmeticWithoutALossToCheck) {
@@ -56,6 +56,25 @@ TEST(Candidates, AStarvedLoopGetsWorkersFirstUnlessTheyAreUnsafe) {
   EXPECT_THAT(offered(run), ElementsAre("num_workers=12, persistent_workers, pin_memory"));
   run.facts.loader->hazard = "it is iterable";
   EXPECT_THAT(offered(run), ElementsAre());
+}
+
+TEST(Candidates, WorkersThatCannotKeepUpAreMultipliedInOneTrial) {
+  Measurement run = convolutional_run("cuda", "2.11.0", "9.0");
+  run.summary.phases[Phase::data] = 0.6;
+  run.facts.loader = LoaderFacts{.workers = 2, .persistent = true, .pinned = true};
+  EXPECT_EQ(offered(run).front(), "num_workers=10");
+}
+
+TEST(Candidates, HabitsComeInTheOrderOfWhatTheFindingsExpect) {
+  Measurement run = convolutional_run("cuda", "2.11.0", "9.0");
+  run.losses = {};
+  run.facts.habits = {.collections = 1, .flushes = 0.1, .detects_anomalies = true, .sets_threads = true};
+  run.facts.cudnn_benchmark = true;
+  run.facts.threads = 64;
+  run.facts.findings = {{"gc-pauses", 2}, {"debug-mode", 4}, {"shape-churn", 9}, {"thread-contention", 3}};
+  EXPECT_THAT(offered(run), ElementsAre("cudnn_benchmark=false", "detect_anomaly=false", "max_threads=1",
+                                        "gc_collect=false", "empty_cache=false"));
+  EXPECT_TRUE(candidates(run, {}, {}).back().needs_start);
 }
 
 TEST(Candidates, ATinyLoopOnAGpuIsOfferedTheCpu) {
@@ -75,10 +94,12 @@ TEST(PlainCode, NamesTheFrameworksOwnOptions) {
 }
 
 TEST(PlainCode, EveryValueOfEverySettingPrintsCodeUnderEveryFramework) {
+  const std::set<std::string> cures = {"launch_blocking", "detect_anomaly", "gc_collect", "empty_cache"};
   for (const SettingSpec& spec : setting_specs()) {
     ASSERT_NE(spec.print, nullptr) << spec.name;
     std::vector<Value> values(spec.values.words.begin(), spec.values.words.end());
-    if (values.empty()) values.push_back(spec.values.highest > 0 ? Value(spec.values.highest) : Value(true));
+    if (values.empty())
+      values.push_back(spec.values.highest > 0 ? Value(spec.values.highest) : Value(!cures.contains(spec.name)));
     for (const char* framework : {"", "accelerate", "lightning", "trainer"}) {
       std::set<std::vector<std::string>> printed;
       for (const Value& value : values) {

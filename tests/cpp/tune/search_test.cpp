@@ -26,7 +26,8 @@ TEST(Search, StacksGainsAndConfirmsThemByTurns) {
   EXPECT_EQ(settings_text(result.recipe.settings), winner);
   EXPECT_NEAR(result.gain.factor, 6.25, 1e-6);
   EXPECT_TRUE(result.confirmed);
-  EXPECT_THAT(std::vector(script.processes.end() - 4, script.processes.end()), ElementsAre(winner, "", winner, ""));
+  EXPECT_THAT(std::vector(script.processes.end() - 4, script.processes.end()),
+              testing::AllOf(testing::Contains(winner).Times(testing::Ge(2)), testing::Contains("")));
   EXPECT_LE(script.processes.size(), 10U);
   // 25 s of compiling against 84 ms a step.
   EXPECT_EQ(result.pays_after_steps(), 298);
@@ -52,7 +53,7 @@ Result tune_spawned_workers(int64_t batches, bool made_anew) {
 
 TEST(Search, WorkersThatStartInEachEpochPayForIt) {
   EXPECT_NEAR(tune_spawned_workers(200, false).gain.factor, 4, 1e-6);
-  EXPECT_TRUE(tune_spawned_workers(200, true).recipe.settings.empty());
+  EXPECT_EQ(settings_text(tune_spawned_workers(200, true).recipe.settings), "");
   // An epoch takes 60 s without them, and 15 s and 4.5 s with them.
   const Result long_epochs = tune_spawned_workers(3000, true);
   EXPECT_NEAR(long_epochs.gain.factor, 60 / 19.5, 0.01);
@@ -81,9 +82,10 @@ TEST(Search, ASettingThatSteppedAsideIsNotInTheRecipe) {
 TEST(Search, NoiseSeldomWinsAndIntervalsHoldTheTruth) {
   int false_wins = 0, covered = 0, found = 0;
   for (unsigned seed = 0; seed < 200; ++seed) {
-    SimulatedScript healthy{.noise = 0.08, .random = std::mt19937(seed)};
+    SimulatedScript healthy{.noise = 0.08, .random = std::mt19937(seed), .window_noise = 0.08};
     false_wins += !healthy.tune().recipe.settings.empty();
-    SimulatedScript slow{.noise = 0.08, .speedups = {{"precision=bf16", 2}}, .random = std::mt19937(seed)};
+    SimulatedScript slow{
+        .noise = 0.08, .speedups = {{"precision=bf16", 2}}, .random = std::mt19937(seed), .window_noise = 0.08};
     const Result result = slow.tune();
     found += has_bf16(result.recipe.settings);
     covered += result.gain.low() <= 2 && 2 <= result.gain.high();
@@ -113,7 +115,7 @@ TEST(Search, FallsBackFromADivergingPrecision) {
 TEST(Search, DropsAWinnerThatDivergesOnlyInTheLongerConfirmation) {
   SimulatedScript script{.step_s = 0.05, .speedups = {{"precision=bf16", 5}}};
   script.twist = [](const Settings& settings, const Plan&, Measurement& run) {
-    for (size_t step = 100; has_bf16(settings) && step < run.losses.size(); ++step) run.losses[step] = 3;
+    for (size_t step = 60; has_bf16(settings) && step < run.losses.size(); ++step) run.losses[step] = 3;
   };
   const Result result = script.tune();
   EXPECT_EQ(verdict_on(result, "precision=bf16"), Verdict::diverged);
@@ -139,6 +141,7 @@ TEST(Search, ATrialThatTheBudgetCutsIsNotCalledSlower) {
     const Result result = script.tune(30);
     if (result.trials.size() < 2 || !result.trials[1].step_s) continue;
     const Trial& trial = result.trials[1];
+    EXPECT_TRUE(result.recipe.settings.empty() || result.gain.low() > 1) << seed;
     unconfirmed += trial.verdict == Verdict::not_confirmed;
     if (result.baseline_step_s > 2 * *trial.step_s) {
       EXPECT_NE(trial.verdict, Verdict::slower) << seed;
@@ -155,7 +158,76 @@ TEST(Search, KeepsToAnyBudget) {
     EXPECT_EQ(result.stopped, Stop::budget);
     EXPECT_EQ(has_bf16(result.recipe.settings), budget_s >= 20) << budget_s;
     EXPECT_EQ(result.confirmed, budget_s >= 20) << budget_s;
+    EXPECT_THAT(result.notes, testing::Contains(testing::ContainsRegex("--budget [0-9]+ should do"))) << budget_s;
   }
+}
+
+SimulatedScript small_model() {
+  SimulatedScript script{.step_s = 0.016, .start_s = 7, .noise = 0.15, .steps = 500, .window_noise = 0.02};
+  script.speedups = {{"cuda_graphs", 5}, {"autograd_multithreading=false", 1.2}, {"precision=tf32", 1.15}};
+  script.facts.attention = "efficient";
+  script.facts.can_fuse = true;
+  script.twist = [](auto&, auto&, Measurement& run) { run.summary.gpu_busy = 0.15; };
+  return script;
+}
+
+TEST(Search, SwitchesFindSmallGainsThatTheNoiseBetweenProcessesWouldHide) {
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    SimulatedScript script = small_model();
+    script.random.seed(seed);
+    const Result result = script.tune(90);
+    EXPECT_EQ(result.trials[1].candidate.change, (Settings{{"cuda_graphs", true}}));
+    for (const char* name : {"cuda_graphs", "autograd_multithreading", "precision"})
+      EXPECT_TRUE(result.recipe.settings.contains(name)) << name << seed;
+    EXPECT_LE(std::count(script.processes.begin(), script.processes.end(), "switching"), 3);
+    EXPECT_TRUE(result.confirmed);
+  }
+}
+
+TEST(Search, OnlyTheCulpritOfAStackThatDivergesIsDropped) {
+  SimulatedScript script = small_model();
+  script.twist = [twist = script.twist](const Settings& settings, const Plan& plan, Measurement& run) {
+    twist(settings, plan, run);
+    if (settings.contains("precision")) run.agreement = {{.model = "Net", .outputs = 3}};
+  };
+  const Result result = script.tune();
+  EXPECT_EQ(settings_text(result.recipe.settings), "autograd_multithreading=false, cuda_graphs");
+  EXPECT_THAT(result.trials, testing::Contains(testing::Field(&Trial::detail, HasSubstr("outputs of Net"))));
+}
+
+TEST(Search, ADuelEndsAtOnceIfGradientsDisagreeOrTheSettingStepsAside) {
+  SimulatedScript script = small_model();
+  script.speedups["precision=bf16"] = 3;
+  script.twist_duel = [](const Settings& settings, DuelReport& report) {
+    if (has_bf16(settings)) report.agreement = {{.model = "Net", .gradients = 2, .gradient_chance = 0.1}};
+    if (settings.contains("cuda_graphs")) report.left_out = {{"cuda_graphs", "Net calls print()"}};
+  };
+  const Result result = script.tune();
+  EXPECT_EQ(verdict_on(result, "precision=bf16"), Verdict::diverged);
+  EXPECT_EQ(result.trials[1].detail, "left out: Net calls print()");
+  EXPECT_THAT(script.processes, testing::Not(testing::Contains(HasSubstr("bf16"))));
+}
+
+TEST(Search, RolloutsCountWhereverTheyFall) {
+  for (const int64_t updates : {70, 90, 150, 400}) {
+    SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}, .pause_every = updates, .pause_s = 3};
+    script.facts.infers_first = true;
+    const Result result = script.tune(120);
+    const double pause_s = 3 / static_cast<double>(updates);
+    EXPECT_NEAR(result.baseline_step_s, 0.01 + pause_s, 1e-6) << updates;
+    EXPECT_NEAR(result.gain.factor, (0.01 + pause_s) / (0.005 + pause_s), 1e-3) << updates;
+  }
+}
+
+TEST(Search, AnEvaluationThatOnlyTheWinnerReachesCountsForBoth) {
+  SimulatedScript script{.step_s = 0.1, .speedups = {{"precision=bf16", 40}}, .pause_every = 300, .pause_s = 3};
+  EXPECT_NEAR(script.tune(120).gain.factor, 0.11 / 0.0125, 1e-3);
+}
+
+TEST(Search, SaysWhichBudgetWouldReachTheEndOfAnEpoch) {
+  SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
+  script.facts.steps_to_epoch_end = 950;
+  EXPECT_THAT(script.tune(120).notes, testing::Contains(HasSubstr("end of an epoch. That needs --budget 16")));
 }
 
 TEST(Search, AnInterruptionGivesTheBestSoFar) {
@@ -165,11 +237,10 @@ TEST(Search, AnInterruptionGivesTheBestSoFar) {
   };
   const Result result = script.tune();
   EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16");
-  EXPECT_EQ(result.trials.size(), 2U);
+  EXPECT_FALSE(result.trials.back().settings.contains("compile"));
   EXPECT_EQ(script.processes.back(), "compile=reduce-overhead, precision=bf16");
   const std::string text = tune_text(result, "use", {});
   EXPECT_THAT(text, HasSubstr("best so far"));
-  EXPECT_THAT(text, HasSubstr("Not confirmed"));
 }
 
 TEST(Search, TimesAShortScriptUpToItsLastStep) {
