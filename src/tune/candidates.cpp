@@ -218,7 +218,7 @@ class Proposer {
     const char* name = facts_.habits.sets_threads ? "max_threads" : "num_threads";
     if (facts_.threads > 1 && (contends || (is_small && on_cpu >= 0.1))) {
       const int64_t fewer = best_.step_s() * on_cpu < 0.002 ? 1 : std::min(facts_.threads / 2, facts_.cores);
-      add({{name, fewer}}, contends ? saving_by("thread-contention", 0.3) : 0.1 * on_cpu,
+      add({{name, fewer}}, contends ? saving_by("thread-contention", 0.3) : (on(DeviceKind::cpu) ? 0.1 : 0.05) * on_cpu,
           "threads can cost more than they save");
     }
     if (on(DeviceKind::cpu) && computing() >= 0.2 && 2 * facts_.threads <= facts_.cores && best_.step_s() >= 0.002 &&

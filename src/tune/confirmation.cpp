@@ -4,7 +4,7 @@ namespace torchpulse::tune {
 namespace {
 
 constexpr size_t kMostConfirmingPairs = 5;
-constexpr double kPreciseEnough = 1.1;
+constexpr double kPreciseEnough = 1.08;
 
 size_t fresh_runs(const Trial& trial) { return trial.runs.size() - trial.spent_runs; }
 

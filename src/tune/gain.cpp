@@ -36,7 +36,8 @@ Gain gain_between(const Times& before, const Times& after, const std::vector<Tim
 }
 
 Gain gain_in_pairs(const Times& before, const Times& after) {
-  constexpr double kOutlier = 2.5, kNoiseOfAPair = 0.01;
+  constexpr double kOutlier = 2.5, kNoiseOfAPair = 0.01, kUsualDistances = 6;
+  constexpr size_t kFewestToTrim = 6;
   const double least_before = *std::min_element(before.begin(), before.end());
   const double least_after = *std::min_element(after.begin(), after.end());
   std::vector<double> all, usual;
@@ -44,7 +45,12 @@ Gain gain_in_pairs(const Times& before, const Times& after) {
     all.push_back(std::log(before[i] / after[i]));
     if (before[i] < kOutlier * least_before && after[i] < kOutlier * least_after) usual.push_back(all.back());
   }
-  const std::vector<double>& ratios = usual.size() >= 2 ? usual : all;
+  std::vector<double> ratios = usual.size() >= 2 ? usual : all, distances;
+  const double middle = *median(ratios);
+  for (const double ratio : ratios) distances.push_back(std::abs(ratio - middle));
+  const double farthest = kUsualDistances * std::max(*median(distances), kNoiseOfAPair);
+  if (ratios.size() >= kFewestToTrim)
+    std::erase_if(ratios, [&](double ratio) { return std::abs(ratio - middle) > farthest; });
   const auto count = static_cast<double>(ratios.size());
   const double centre = *mean(ratios), freedom = count - 1 + kAssumedRepeats;
   double squares = kAssumedRepeats * kNoiseOfAPair * kNoiseOfAPair;

@@ -32,11 +32,21 @@ std::optional<Pause> pause_in(const Measurement& run) {
   return Pause{steps.front(), std::max(gap, static_cast<double>(quiet)), total_s / count, std::ssize(steps)};
 }
 
+double usual_step_s(const Measurement& run) {
+  const Pause own = pause_in(run).value_or(Pause());
+  const double paused_s = std::min(own.seconds * static_cast<double>(own.count), 0.999 * run.timed_s);
+  return (run.timed_s - paused_s) / static_cast<double>(run.steps - run.warmup_steps);
+}
+
 double whole_step_s(const Measurement& run, const std::optional<Pause>& known) {
-  const auto own = pause_in(run);
-  if (!own) return run.step_s() + (known && run.steps < known->step ? known->per_step_s() : 0);
-  const double paused_s = std::min(own->seconds * static_cast<double>(own->count), run.timed_s);
-  return (run.timed_s - paused_s) / static_cast<double>(run.steps - run.warmup_steps) + own->per_step_s();
+  if (const auto own = pause_in(run)) return usual_step_s(run) + own->per_step_s();
+  return run.step_s() + (known && run.steps < known->step ? known->per_step_s() : 0);
+}
+
+bool is_hiccup(const Pause& pause, const std::vector<Measurement>& runs) {
+  return std::any_of(runs.begin(), runs.end(), [&](const Measurement& run) {
+    return run.warmup_steps < pause.step && pause.step < run.steps && !pause_in(run);
+  });
 }
 
 }  // namespace torchpulse::tune

@@ -22,5 +22,10 @@ std::optional<Pause> pause_in(const Measurement& run);
 
 // A mean step of the whole loop. A run that stopped before the `known` pause is taken to have it too.
 double whole_step_s(const Measurement& run, const std::optional<Pause>& known);
+// A mean step without the run's pauses.
+double usual_step_s(const Measurement& run);
+
+// Whether one of these runs of the same thing went through the step without a pause, so that it was the machine's.
+bool is_hiccup(const Pause& pause, const std::vector<Measurement>& runs);
 
 }  // namespace torchpulse::tune

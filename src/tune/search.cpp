@@ -116,8 +116,11 @@ class Search {
       moves.push_back(move_for(candidate, account, running_s.has_value()));
     }
     std::stable_sort(moves.begin(), moves.end(), [](const Move& a, const Move& b) { return a.worth > b.worth; });
+    double gain_of_duels = 1;
+    for (const Move& move : moves) gain_of_duels *= move.is_duel ? move.candidate.gain : 1;
     for (const Move& move : moves) {
-      if (running_s && !move.is_duel) continue;
+      // A process is started only for a gain that could be kept.
+      if (running_s ? !move.is_duel : (move.is_duel ? gain_of_duels : move.candidate.gain) < kLeastGain) continue;
       const double proof_s = !move.is_duel && best().runs.empty() ? start_s() + account.timed_s : 0;
       if (lab_.has_time_for(running_s.value_or(0) + move.cost_s + proof_s + reserve_for_a_move_s())) return move;
       untried_[settings_text(move.candidate.change)] = move.cost_s;
@@ -164,7 +167,7 @@ class Search {
       // If something else is worth more than another start, the duel begins anew when its turn comes.
       const auto move = next_move(std::nullopt);
       if (move && move->is_duel) return;
-      if (!move && bout_->pairs() > 0) return end_bout(unfinished, 0);
+      if (!move && bout_->pairs() > 0 && lab_.stopped() == Stop::budget) return end_bout(unfinished, 0);
     } else if (run.outcome == Outcome::timed_out) {
       return end_bout(unfinished, 0);
     } else {

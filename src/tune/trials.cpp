@@ -36,7 +36,7 @@ double unseen_restarts_s(const Measurement& run) {
   constexpr double kCyclePerStart = 1.5;  // as python/torchpulse/_recipe/loaders/upkeep.py has it
   const auto& loader = run.facts.loader;
   if (!loader || !loader->worker_kind.imports_script || !(loader->batches > 0)) return 0;
-  if (loader->persistent && !loader->made_anew) return 0;
+  if ((loader->persistent && !loader->made_anew) || pause_in(run)) return 0;
   const int64_t batches = loader->batches.value_or(1);
   const int64_t served = std::max<int64_t>(std::min(run.steps, batches) - run.warmup_steps, 0);
   return kCyclePerStart * run.first_batch_s * static_cast<double>(served) / static_cast<double>(batches);
@@ -85,8 +85,7 @@ Plan Trials::plan_for(const Settings& settings, const Measurement& like, int64_t
   plan.least_steps = std::max({kLeastTimedSteps, 2 * prefetched, steps - plan.warmup_steps});
   // Settings can make a pause longer or shorter, so each run meets one if that is affordable.
   if (pause_) {
-    const double usual_s = whole_step_s(like, std::nullopt) - pause_in(like).value_or(Pause{.period = 1}).per_step_s();
-    const double reach_s = static_cast<double>(pause_->step) * usual_s;
+    const double reach_s = static_cast<double>(pause_->step) * usual_step_s(like);
     if (reach_s > kShareForAPause * lab_.budget_s()) return plan;
     plan.least_steps = std::max(plan.least_steps, pause_->step + 2 - plan.warmup_steps);
     plan.most_s = std::max(plan.most_s, 1.5 * (reach_s + pause_->seconds));
@@ -101,7 +100,8 @@ void Trials::keep(Trial& trial, Measurement run) {
     // Otherwise it may run to its end, which some scripts choose by the clock.
     stops_at_the_end_ |= !can_time_to_its_end(run) || run.ending_s > 1;
   }
-  if (const auto pause = pause_in(run); pause || (pause_ && run.steps > pause_->step)) pause_ = pause;
+  const auto pause = pause_in(run);
+  if (pause ? !is_hiccup(*pause, trial.runs) : pause_ && run.steps > pause_->step) pause_ = pause;
   // Batches that were ready beforehand seem to cost nothing, but n workers make them at most n times as fast.
   if (const auto& own = all.front().runs;
       !own.empty() && prefetched_steps(own.front()) == 0 && run.warmup_steps < prefetched_steps(run)) {
@@ -228,8 +228,11 @@ Gain Trials::gain_from(const Times& before, const Times& after, const Trial& riv
 
 Times Trials::step_times(const Trial& trial, size_t skipped) const {
   Times times;
-  for (size_t i = skipped < trial.runs.size() ? skipped : 0; i < trial.runs.size(); ++i)
-    times.push_back(whole_step_s(trial.runs[i], pause_));
+  for (size_t i = skipped < trial.runs.size() ? skipped : 0; i < trial.runs.size(); ++i) {
+    const Measurement& run = trial.runs[i];
+    const auto pause = pause_in(run);
+    times.push_back(pause && is_hiccup(*pause, trial.runs) ? usual_step_s(run) : whole_step_s(run, pause_));
+  }
   return times;
 }
 

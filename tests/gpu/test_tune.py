@@ -33,6 +33,11 @@ def test_each_setting(project):
     assert all(json.loads(result.stdout).values()), result.stderr
 
 
+def test_graphs_work_or_fall_back(project):
+    faults = json.loads(project.python(ROOT / "tests/python/graph_cases.py").stdout)
+    assert {name: fault for name, fault in faults.items() if fault} == {}
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "tf32"])
 def test_a_recipe_trains_as_the_script_does(project, precision):
     settings = {"precision": precision, "fused_optimizer": True, "autograd_multithreading": False}

@@ -6,6 +6,7 @@ Without CUDA, a graph is a recorded list of operators that is run again on the s
 import collections
 import contextlib
 import copy
+import ctypes
 import gc
 import json
 import random
@@ -19,7 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import torchpulse
@@ -33,19 +34,31 @@ SCALE = 1.0
 counts = collections.Counter()
 
 
+def by_address(tensor):
+    storage = tensor.untyped_storage()
+    if storage.nbytes() == 0:
+        return tensor.data
+    memory = torch.frombuffer((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()), dtype=tensor.dtype)
+    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 class Tape(TorchDispatchMode):
+    """As a graph does, it keeps the memory that was taken while it was recorded, and only the addresses of the rest."""
+
     def __init__(self):
         super().__init__()
-        self.calls, self.overwritten = [], []
+        self.calls, self.overwritten, self.kept = [], [], []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        given = [one for one in tree_leaves((args, kwargs)) if torch.is_tensor(one)]
         if operator._schema.is_mutable:
-            given = [one for one in tree_leaves((args, kwargs)) if torch.is_tensor(one)]
-            self.overwritten += [(one.data, one.clone()) for one in given]
+            self.overwritten += [(by_address(one), one.clone()) for one in given]
         result = operator(*args, **(kwargs or {}))
-        detached = torch.utils._pytree.tree_map_only(torch.Tensor, lambda one: one.data, (args, kwargs or {}, result))
         if not operator.is_view and operator.namespace == "aten":
-            self.calls.append((operator, *detached))
+            self.calls.append((operator, *tree_map_only(torch.Tensor, by_address, (args, kwargs or {}, result))))
+            if not operator._schema.is_mutable:
+                self.kept.append(tree_map_only(torch.Tensor, lambda one: one.data, result))
+        self.kept += [one for one in given if one.dim() == 0 and operator is torch.ops.aten.lift_fresh.default]
         return result
 
     def replay(self):

@@ -66,6 +66,31 @@ TINY = """
         model.bias.data -= 0.02 * model.bias.grad
 """
 
+HABITS = """
+    import gc, torch
+
+    torch.autograd.set_detect_anomaly(True)
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(8)))
+    for _ in range(10_000):
+        model.zero_grad()
+        model(torch.ones(2, 4)).square().mean().backward()
+        gc.collect()
+"""
+
+# Its outputs differ by less than a step of bfloat16, and its loss will not show that for a long time.
+KELVIN = """
+    import torch
+
+    model = torch.nn.Linear(1, 1)
+    torch.nn.init.ones_(model.weight), torch.nn.init.constant_(model.bias, 200)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-5)
+    for _ in range(10_000):
+        inputs = torch.rand(64, 1) / 2
+        optimizer.zero_grad()
+        (model(inputs) - (290 + inputs)).square().mean().backward()
+        optimizer.step()
+"""
+
 FRAMEWORK_DATA = """
     import time, torch
 
@@ -156,6 +181,27 @@ def test_each_setting(project):
     result = project.python(Path(__file__).with_name("tune_settings_cases.py"))
     cases = json.loads(result.stdout)
     assert cases and [name for name, passed in cases.items() if not passed] == [], result.stderr
+
+
+def test_graphs_work_or_fall_back(project):
+    faults = json.loads(project.python(Path(__file__).with_name("graph_cases.py")).stdout)
+    assert len(faults) > 40 and {name: fault for name, fault in faults.items() if fault} == {}
+
+
+def test_habits_are_cured_by_switching_inside_one_process(project):
+    project.write("train.py", HABITS)
+    result = project.json("tune", "--json", "--only", "gc_collect,detect_anomaly", "--budget", "60", "train.py")
+    assert result["settings"] == {"detect_anomaly": False, "gc_collect": False} and result["speedup_interval"][0] > 1
+    assert all(trial["switched"] for trial in result["trials"][1:])
+    assert len(list(Path(project.folder, result["recipe"]).parent.glob("trial-logs/*switching.log"))) == 1
+
+
+@pytest.mark.long
+def test_a_floor_that_bfloat16_puts_under_the_loss_is_seen_on_one_batch(project):
+    project.write("train.py", KELVIN)
+    result = project.json("tune", "--json", "--only", "precision", "train.py")
+    [trial] = result["trials"][1:]
+    assert trial["verdict"] == "diverged" and "on the same batch, the outputs" in trial["detail"]
 
 
 def test_a_sleeping_loader_gains_and_nothing_is_damaged(sleeper, tmp_path_factory):

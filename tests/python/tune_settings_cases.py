@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import io
 import json
 import multiprocessing.connection
@@ -385,6 +386,59 @@ def case_apply_sets_the_flag_and_refuses_by_name():
     sys.argv[:] = ["train.py", "--size=4"]
     torchpulse.apply({"settings": {"batch_size": 8}, "batch_flag": "--size"})
     assert sys.argv == ["train.py", "--size=8"]
+
+
+def case_forced_collections_are_thinned_until_memory_grows():
+    torchpulse.apply({"gc_collect": False})
+    full = []
+    gc.callbacks.append(lambda phase, info: full.append(phase) if info["generation"] == 2 else None)
+    gc.disable()
+    counts, kept = [], []
+    for step in range(12):
+        if step == 8:
+            kept.append(b"x" * (600 << 20))
+        gc.collect()
+        counts.append(full.count("stop"))
+    assert counts[7] == 1 and counts[11] == 5
+    gc.collect()  # another line
+    assert full.count("stop") == 6
+
+
+def case_anomaly_detection_is_off_but_nan_still_raises():
+    torchpulse.apply({"detect_anomaly": False})
+    weight = nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([weight], 0.5)
+    torch.autograd.set_detect_anomaly(True)
+    with torch.autograd.detect_anomaly():
+        assert not torch.is_anomaly_enabled()
+        weight.sum().backward()
+    optimizer.step()
+    try:
+        (weight - 0.5).abs().sqrt().sum().backward()
+    except RuntimeError as error:
+        assert "nan" in str(error) and torch.is_anomaly_enabled()
+    else:
+        raise AssertionError("the NaN went unnoticed")
+
+
+def case_cures_hold_against_the_scripts_own_calls():
+    torchpulse.apply({"max_threads": 2, "cudnn_benchmark": False})
+    torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(64)
+    assert torch.get_num_threads() == 2 and not torch.backends.cudnn.benchmark
+    torch.set_num_threads(1)
+    assert torch.get_num_threads() == 1
+
+
+def case_attention_is_preferred_only_inside_the_model():
+    if not hasattr(torch._C, "_get_sdp_priority_order"):
+        return
+    torchpulse.apply({"attention": "cudnn"})
+    model, own, seen = nn.Linear(2, 2), torch._C._get_sdp_priority_order(), []
+    model.register_forward_hook(lambda *_: seen.extend(torch._C._get_sdp_priority_order()))
+    model(torch.ones(2))
+    assert int(seen[0]) == int(torch._C._SDPBackend.CUDNN_ATTENTION) and len(seen) == len(own)
+    assert torch._C._get_sdp_priority_order() == own
 
 
 def passes_in_a_fork(case):

@@ -45,6 +45,7 @@ Result tune_spawned_workers(int64_t batches, bool made_anew) {
                                    .batches = batches,
                                    .worker_kind = worker_kind("spawn", "file_system"),
                                    .made_anew = made_anew};
+    if (workers > 0 && made_anew) run.timed_s += 4.5 * std::floor(static_cast<double>(run.steps - 1) / batches);
     run.first_batch_s = workers > 0 ? 3 : 0.015;
     run.summary.phases[Phase::data] = workers > 0 ? 0 : 0.75;
   };
@@ -222,6 +223,16 @@ TEST(Search, RolloutsCountWhereverTheyFall) {
 TEST(Search, AnEvaluationThatOnlyTheWinnerReachesCountsForBoth) {
   SimulatedScript script{.step_s = 0.1, .speedups = {{"precision=bf16", 40}}, .pause_every = 300, .pause_s = 3};
   EXPECT_NEAR(script.tune(120).gain.factor, 0.11 / 0.0125, 1e-3);
+}
+
+TEST(Search, AStallThatDoesNotComeAgainIsNoPartOfTheLoop) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}};
+  script.twist = [&](auto&, auto&, Measurement& run) {
+    if (script.processes.size() > 1) return;
+    run.step_times_s[50] += 1;
+    run.timed_s += 1;
+  };
+  EXPECT_NEAR(script.tune(120).gain.factor, 2, 1e-6);
 }
 
 TEST(Search, SaysWhichBudgetWouldReachTheEndOfAnEpoch) {

@@ -9,7 +9,7 @@ import torch
 
 from torchpulse._guest import active, guard, patch
 from torchpulse._recipe import status
-from torchpulse._recipe.graphs import device, upkeep
+from torchpulse._recipe.graphs import device, light_calls, upkeep
 from torchpulse._recipe.graphs.places import Places
 
 _KINDS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
@@ -156,17 +156,11 @@ def install(is_on: Callable[[], bool]) -> None:
                 step(optimizer)
             return loss
 
+        vars(wrapper)["is_replayed"] = True
         return wrapper
 
-    def zero_grad(original: Any, optimizer: Any, set_to_none: bool = True) -> None:
-        """PyTorch's own takes as long as a small model's replay, most of it for the profiler's sake."""
-        if active.is_compiling() or not (set_to_none and is_on() and type(optimizer) in _KINDS):
-            return original(optimizer, set_to_none)  # type: ignore[no-any-return]
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-
     # The step goes inside the wrapper that calls the hooks, which a class gets with its first instance.
+    light_calls.install(lambda optimizer: type(optimizer) in _KINDS and is_on())
     for kind in _KINDS:
         if step := vars(kind).get("step"):
             if getattr(step, "hooked", False):
@@ -175,4 +169,3 @@ def install(is_on: Callable[[], bool]) -> None:
             else:
                 step = replaying(step)
             patch.permanent.set(kind, "step", step)
-    patch.permanent.wrap(torch.optim.Optimizer, "zero_grad", zero_grad)

@@ -18,6 +18,7 @@ _MOST_ITEMS = 2000  # of a longer container, only the length is watched
 _LARGEST_ARRAY = 1 << 16
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size, range)
 _OF_A_MODULE = {"_parameters", "_buffers", "_modules", "training"}
+_HOOK_TABLES = [name for name, table in vars(torch.nn.Module()).items() if "hooks" in name and isinstance(table, dict)]
 _GLOBAL_HOOKS = ("_global_forward_hooks", "_global_forward_pre_hooks")
 
 
@@ -125,7 +126,10 @@ class PythonState:
             attributes = vars(value)
             self.places.add_size(attributes, f"the attributes of {label}")
             takes_all = self._takes_any_name and not _is_runtime(kind.__module__)
-            self._watch(attributes, attributes if takes_all else self._names & attributes.keys(), label)
+            names = set(attributes) if takes_all else self._names & attributes.keys()
+            if isinstance(value, torch.nn.Module):  # module_hooks.py notices a new hook for less
+                names -= {name for name in _HOOK_TABLES if not attributes.get(name)}
+            self._watch(attributes, names, label)
         for name in self._names.intersection(getattr(kind, "__slots__", ())):
             read = functools.partial(getattr, value, name, None)
             self.places.add_reading(read, f"{label}.{name}")

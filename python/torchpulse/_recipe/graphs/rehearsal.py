@@ -43,6 +43,12 @@ def _storage(tensor: Any) -> int:
     return int(tensor.untyped_storage().data_ptr())
 
 
+def _summary(argument: Any) -> Any:
+    if isinstance(argument, torch.Tensor):
+        return argument.shape
+    return None if torch.is_storage(argument) else repr(argument)
+
+
 def _version(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
@@ -93,12 +99,14 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
             return None
         if operator.namespace != "aten":
             return f"calls {operator.name()}, which is not one of PyTorch's own operators"
-        self.trace.append((operator, [one.shape if isinstance(one, torch.Tensor) else repr(one) for one in arguments]))
+        self.trace.append((operator, list(map(_summary, arguments))))
         if operator is torch.ops.aten.lift_fresh.default:
             if device.holds(given[0]) or given[0].dim() > 0:
                 return "makes a tensor from Python's values"
         else:
-            self.outer.update(storage for storage in map(_storage, given) if storage not in self._inner)
+            # cuDNN's recurrent layers make a tensor on their weights' storage.
+            storages = [*map(_storage, given), *(one.data_ptr() for one in arguments if torch.is_storage(one))]
+            self.outer.update(storage for storage in storages if storage not in self._inner)
         for tensor in made:
             if _storage(tensor) not in self.outer and _storage(tensor) not in map(_storage, given):
                 self.made_bytes += tensor.untyped_storage().nbytes()
