@@ -27,7 +27,7 @@ namespace {
 struct TuneRequest {
   std::vector<std::string> words;
   std::string out, html, batch_flag, only, skip, resolve;
-  std::optional<double> budget_s = 300;
+  std::optional<double> budget_s;
   std::optional<int64_t> memory_bytes;
   bool json = false, batch = false, fit = false;
 };
@@ -37,7 +37,8 @@ TuneRequest parse_tune_request(Arguments& arguments) {
   arguments.option("--out", "DIR", request.out, "Where recipe.json goes (default: a new folder in torchpulse-runs)");
   arguments.flag("--json", request.json, "Print the result as JSON");
   arguments.option("--html", "FILE", request.html, "Also write the result as a web page");
-  arguments.number("--budget", "SECONDS", request.budget_s, 1, 1e6, "The most time to spend (default: 300)");
+  arguments.number("--budget", "SECONDS", request.budget_s, 1, 1e6,
+                   "The most time to spend (default: 120; with --fit 300)");
   arguments.flag("--batch", request.batch, "Also try larger batches, through the script's DataLoader");
   arguments.option("--batch-flag", "FLAG", request.batch_flag,
                    "Also try larger batches, through the script's own flag: --batch-flag=--batch-size");
@@ -51,6 +52,7 @@ TuneRequest parse_tune_request(Arguments& arguments) {
   arguments.parse();
   request.batch |= !request.batch_flag.empty() || request.only.find("batch_size") != std::string::npos;
   request.fit |= request.memory_bytes.has_value();
+  request.budget_s = request.budget_s.value_or(request.fit ? 300 : 120);
   if (request.fit && (request.batch || !request.html.empty()))
     throw Error("--fit keeps the batch size and writes no page; leave out --batch, --batch-flag and --html");
   return request;
@@ -157,7 +159,7 @@ class TuneProgress {
 tune::Lab make_lab(const TuneRequest& request, const Protection& protection, const std::vector<std::string>& command,
                    const fs::path& logs, TuneProgress& progress) {
   const auto runner = [&, processes = 0](const tune::Recipe& recipe, const tune::Plan& plan) mutable {
-    const std::string settings = tune::settings_text(recipe.settings);
+    const std::string settings = plan.duelling ? "switching" : tune::settings_text(recipe.settings);
     std::string name =
         fmt::format("{:02}-{}.log", ++processes, settings.empty() ? "baseline" : settings.substr(0, 200));
     std::erase(name, ' ');
@@ -240,6 +242,7 @@ void write_tune_result(const TuneRequest& request, tune::Result result, const Js
                        const fs::path& folder) {
   const fs::path recipe_file = folder / "recipe.json";
   result.recipe.speedup = result.total_gain().factor;
+  result.recipe.unconfirmed = !result.recipe.settings.empty() && !result.confirmed;
   result.recipe.made_for = tune::this_hardware();
   write_file(recipe_file, dump_json(tune::recipe_json(result.recipe)) + '\n');
   const Json json = write_document(tune::result_json(result, request.words, recipe_file), protection, folder);

@@ -15,7 +15,10 @@ void refuse_baseline(const Measurement& run) {
     case Outcome::interrupted:
       throw BaselineError("interrupted before the script had been measured once", "");
     case Outcome::timed_out:
-      throw BaselineError("the first run of the script was " + run.detail, run.output);
+      throw BaselineError(
+          fmt::format("the first run of the script was {}; a search starts it several times, so try --budget {:.0f}",
+                      run.detail, 8 * run.process_s),
+          run.output);
     case Outcome::out_of_memory:
       throw BaselineError("the script runs out of memory by itself; add --fit to look for settings that make it fit",
                           run.output);
