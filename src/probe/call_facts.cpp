@@ -7,7 +7,7 @@
 namespace torchpulse::probe {
 namespace {
 
-constexpr uint16_t kInt32Type = 3, kInt64Type = 4;
+constexpr uint16_t kInt32Type = 3;
 
 PyObject* item_named(PyObject* mapping, PyObject* name) {
   return mapping && PyDict_Check(mapping) ? PyDict_GetItem(mapping, name) : nullptr;

@@ -19,7 +19,9 @@ class Proposer {
     if (facts_.loader) propose_for_loader(*facts_.loader);
     propose_for_habits();
     propose_threads();
-    if (computing() >= 0.2) {
+    if (computing() >= 0.2 && facts_.infers && !facts_.training_ahead) {
+      propose_for_inference();
+    } else if (computing() >= 0.2) {
       propose_less_host_work();
       propose_graphs();
       propose_precision();
@@ -191,6 +193,36 @@ class Proposer {
     // Even on a busy GPU the gaps between kernels are a few percent of a short step.
     if (has_losses() && (launching() >= 0.1 || best_.step_s() < 0.05))
       add({{"cuda_graphs", true}}, launching() + 0.03, "CUDA graphs launch a pass's kernels at once");
+  }
+
+  // Each gets a process of its own, at whose end the outputs are compared.
+  void propose_for_inference() {
+    const auto offer = [this](Settings change, double saving, const char* reason) {
+      add(std::move(change), saving, reason, {}, true);
+    };
+    if (!facts_.has_model || current_.contains("static_cache")) return;
+    if (!facts_.generates) propose_cpu();
+    const double idle = on(DeviceKind::cpu) ? 0 : std::max(computing() - best_.summary.gpu_busy.value_or(0.5), 0.0);
+    const double busy = computing() - idle;
+    if (facts_.float32 && !current_.contains("precision")) {
+      const char* reason = "the model computes in float32";
+      offer({{"precision", std::string("bf16")}}, 0.4 * busy, reason);
+      if (!on(DeviceKind::cpu)) offer({{"precision", std::string("fp16")}}, 0.35 * busy, reason);
+      if (!facts_.tf32) offer({{"precision", std::string("tf32")}}, 0.3 * busy, reason);
+    }
+    if (facts_.compiled || current_.contains("compile")) return;
+    if (facts_.generates) {
+      if (!on(DeviceKind::cpu)) offer({{"static_cache", true}}, 0.9 * idle, "a static cache lets generate() compile");
+      offer({{"inference_mode", true}}, 0.06, "generate() needs no records for gradients");
+      return;
+    }
+    if (facts_.has_convolutions) offer({{"channels_last", true}}, 0.15 * busy, "the model has convolutions");
+    if (has_varying_shapes()) return;
+    if (idle >= 0.1) offer({{"cuda_graphs", true}}, 0.8 * idle, "CUDA graphs launch a pass's kernels at once");
+    const bool can_compile = !facts_.has_convolutions || backend_.supports(Feature::compile_convolutions);
+    const Settings compile = {{"compile", std::string("default")}};
+    if (can_compile && is_supported(compile, backend_) && !current_.contains("cuda_graphs") && best_.step_s() >= 0.002)
+      add(compile, 0.2 * busy + 0.3 * idle, "compiling fuses small kernels", {{"compile_inference", true}}, true);
   }
 
   void propose_cpu() {

@@ -47,11 +47,12 @@ void CodeWriter::argument(std::string_view owner, const std::string& text) {
 
 CodeWriter::Lines CodeWriter::step() const {
   if (in_step_.empty() && around_model_.empty()) return {};
-  Lines lines = {"# In each training step:"};
+  Lines lines = {facts_.infers ? "# For each request:" : "# In each training step:"};
   append_lines(lines, in_step_);
   if (!around_model_.empty()) lines.push_back(around_model_);
   lines.emplace_back(around_model_.empty() ? "outputs = model(inputs)" : "    outputs = model(inputs)");
   append_lines(lines, after_model_);
+  if (facts_.infers) return lines;
   lines.emplace_back("loss = loss_function(outputs, targets)");
   append_lines(lines, after_loss_);
   return lines;

@@ -100,6 +100,17 @@ std::optional<std::string> check_agreement(const std::vector<Agreement>& models)
   return std::nullopt;
 }
 
+std::optional<std::string> check_outputs(const std::vector<Agreement>& models) {
+  if (models.empty()) return "its outputs could not be compared with the script's own";
+  for (const Agreement& model : models) {
+    if (model.outputs > kOutputTolerance) {
+      return fmt::format("the outputs of {} move by {} of their spread, and {} is allowed", model.model,
+                         format_share(model.outputs), format_share(kOutputTolerance));
+    }
+  }
+  return std::nullopt;
+}
+
 GuardResult check_losses(const Losses& reference, const Losses& candidate, const std::vector<Losses>& repeats) {
   GuardResult result;
   const size_t common = std::min(reference.size(), candidate.size());

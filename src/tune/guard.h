@@ -23,6 +23,10 @@ GuardResult check_losses(const Losses& reference, const Losses& candidate, const
 // How the models differ from the script's own on the same batch, if by more than rounding and chance may.
 std::optional<std::string> check_agreement(const std::vector<Agreement>& models);
 
+// The same where nothing trains. No loss then shows what a difference does, so only a slight one is allowed.
+constexpr double kOutputTolerance = 0.05;
+std::optional<std::string> check_outputs(const std::vector<Agreement>& models);
+
 // The mean of the finite losses of steps [from, to).
 std::optional<double> mean_loss(const Losses& losses, size_t from, size_t to);
 

@@ -76,6 +76,8 @@ struct ScriptFacts {
   std::string attention;                     // the CUDA kernel of scaled_dot_product_attention, if it is used
   bool infers_first = false;                 // models ran before the training, and so may again between its steps
   std::optional<double> steps_to_epoch_end;  // if the run stopped in its first epoch
+  bool infers = false;                       // nothing trains, so outputs stand in for the loss
+  bool generates = false;                    // a step is a call of the generate() of transformers
   Habits habits;
   std::map<std::string, double> findings;  // with the speed-up that each expects, or 1
 

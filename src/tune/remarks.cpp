@@ -64,7 +64,8 @@ std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Res
   if (result.baseline.facts.training_ahead) {
     notes.emplace_back("The loop that was timed has no backward pass. If training comes much later, raise --budget.");
   }
-  if (!mean_loss(result.baseline.losses, 0, result.baseline.losses.size())) {
+  if (result.baseline.facts.generates) notes.emplace_back("A step here is one call of generate().");
+  if (!result.baseline.facts.infers && !mean_loss(result.baseline.losses, 0, result.baseline.losses.size())) {
     notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
   }
   notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());

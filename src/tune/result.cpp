@@ -39,6 +39,8 @@ Json agreement_json(const std::vector<Agreement>& models) {
 }
 
 Json guard_json(const Result& result) {
+  if (result.baseline.facts.infers && !result.agreement.empty())
+    return {{"tolerance", kOutputTolerance}, {"steps", 0}, {"same_batch", agreement_json(result.agreement)}};
   if (result.guard.steps == 0) return nullptr;
   const size_t steps = std::min(result.baseline.losses.size(), result.tuned.losses.size());
   return {{"tolerance", kLossTolerance},

@@ -99,6 +99,8 @@ void read_trial_result(const Json& result, Measurement& measurement) {
   }
   ScriptFacts& facts = measurement.facts;
   facts.training_ahead = result.at("training_ahead");
+  facts.infers = result.at("infers");
+  facts.generates = result.at("generates");
   facts.can_fuse = result.at("can_fuse");
   facts.cudnn_benchmark = result.at("cudnn_benchmark");
   facts.threads = result.at("threads");

@@ -186,6 +186,19 @@ void print_compile(const Value& value, CodeWriter& code) {
   code.caution("A compiled model takes no gradient penalty, and ignores hooks that are added later.");
 }
 
+void print_static_cache(const Value& value, CodeWriter& code) {
+  if (value == Value(false)) return;
+  code.after_options(R"(model.generation_config.cache_implementation = "static")");
+  code.caution("generate() then compiles anew for each batch size, and for each text that is longer than any before.");
+}
+
+void print_inference_mode(const Value& value, CodeWriter& code) {
+  if (value == Value(true)) code.after_options("model.generate = torch.inference_mode()(model.generate)");
+}
+
+// A model that the script compiles needs no more for that.
+void print_nothing(const Value& /*value*/, CodeWriter& /*code*/) {}
+
 void print_recomputing(const Value& value, CodeWriter& code) {
   if (code.option(TrainingOption::gradient_checkpointing)) return;
   const std::string blocks = value == Value(int64_t{100}) ? "each" : fmt::format("the first {}%", python_value(value));
@@ -286,6 +299,9 @@ const std::vector<SettingSpec>& setting_specs() {
        .risk = 1,
        .needs = always<Feature::graph_replay>,
        .print = print_cuda_graphs},
+      {.name = "compile_inference", .print = print_nothing},
+      {.name = "static_cache", .slow_first_use = FirstUse::compiles, .risk = 2, .print = print_static_cache},
+      {.name = "inference_mode", .risk = 1, .print = print_inference_mode},
       {.name = "activation_checkpointing", .values = {.lowest = 1, .highest = 100}, .print = print_recomputing},
       {.name = "micro_batches",
        .values = {.lowest = 2, .highest = int64_t{1} << 20},

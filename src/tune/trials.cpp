@@ -174,7 +174,8 @@ std::vector<Losses> Trials::chance_for(const Trial& trial, const Trial& referenc
 }
 
 GuardResult Trials::guard(Trial& trial, Trial& reference, double reserve_s) {
-  if (const auto objection = check_agreement(trial.agreement)) {
+  const bool has_only_outputs = all.front().runs.front().facts.infers && risk(trial.settings) > 0;
+  if (const auto objection = has_only_outputs ? check_outputs(trial.agreement) : check_agreement(trial.agreement)) {
     trial.verdict = Verdict::diverged;
     trial.detail = *objection;
     return {.passed = false, .detail = *objection};

@@ -54,6 +54,7 @@ class _Steps:
         self.spared_from = 0
         self.unfed_model = 0
         self.has_optimizer = False
+        self.mentions_training: bool | None = None
         self.known = 0
         self.quiet = 0.0
         self.quiet_operators = 0
@@ -87,7 +88,7 @@ class _Steps:
         known = len(operators.variants) + shapes.count()
         self.quiet = self.quiet + weight if known == self.known else 0
         self.known = known
-        is_long = evidence == "optimizer" and self.seconds > _LONG_SECONDS
+        is_long = self.seconds > _LONG_SECONDS and (evidence == "optimizer" or self.only_infers())
         if self.was_cut and evidence == "optimizer" and (is_long or self.quiet >= 1):
             self.stop_after_grace()
         enough = _QUIET_STEPS if self.batches else _QUIET_STEPS_WITHOUT_LOADER
@@ -96,6 +97,13 @@ class _Steps:
                 self.cutting, self.quiet = True, 0
             else:
                 self.stop_after_grace()
+
+    def only_infers(self) -> bool:
+        if self.trained or self.has_optimizer:
+            return False
+        if self.mentions_training is None:
+            self.mentions_training = user_code.mentions_training()
+        return not self.mentions_training
 
     def stop_after_grace(self) -> None:
         count, now = operators.total.count, time.monotonic()

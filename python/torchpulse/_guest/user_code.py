@@ -50,3 +50,13 @@ def user_line() -> Line | None:
 
 
 note_runtime_folders()
+
+
+def mentions_training() -> bool:
+    import linecache
+    import re
+
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    files.append(getattr(sys.modules["__main__"].__loader__, "path", None))  # it loses its __file__ as it ends
+    own = (file for file in files if isinstance(file, str) and file.endswith(".py") and is_user_file(file))
+    return any(re.search(r"\.(backward|fit|train)\(|\boptim\b", "".join(linecache.getlines(file))) for file in own)

@@ -16,7 +16,7 @@ from torchpulse._recipe import choice, status
 # The modules that apply settings. Each names its own in SETTINGS, with the reason why one may find nothing to act on,
 # and has a `configure(settings)`. One that must act when the settings change also has a `switch(settings)`.
 _APPLIERS: tuple[str, ...] = ("switches", "cleanups", "anomalies", "cpu", "optimizers", "batch_size", "loaders")
-_APPLIERS += ("models", "allocator", "micro_batches", "recomputing")
+_APPLIERS += ("models", "allocator", "micro_batches", "recomputing", "inference")
 # What a recipe passes along with its settings.
 _DETAILS = {"batch_replaces", "tested_loader"}
 

@@ -154,7 +154,7 @@ class _Model:
     def _call_untuned(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()
         self._leave_half(module)
-        return _as_it_is(self._plain, module, *args, **kwargs)
+        return as_it_is(self._plain, module, *args, **kwargs)
 
     def _run_plain(self, module: Any, args: Any, kwargs: Any) -> Any:
         try:
@@ -217,7 +217,11 @@ class _Model:
 
     def _run(self, module: Any, args: Any, kwargs: Any) -> Any:
         # Inference and generation bring shapes of their own, and would be compiled again for little.
-        if self._compiled and not self._compiled.gave_up and torch.is_grad_enabled():
+        if (
+            self._compiled
+            and not self._compiled.gave_up
+            and (torch.is_grad_enabled() or choice.now.get("compile_inference"))
+        ):
             try:
                 output = self._compiled(module, *args, **kwargs)
             except torch._dynamo.exc.TorchDynamoException as error:
@@ -225,7 +229,7 @@ class _Model:
                     raise
                 failure = status.error_text(error)
             else:
-                status.used("compile")
+                status.used("compile", "compile_inference")
                 return output
             output = self._plain(module, *args, **kwargs)
             self._compiled.give_up(f"failed to compile with {failure}")
@@ -242,7 +246,7 @@ class _Model:
         return result.clone() if self._replays and result is tensor else result
 
 
-def _as_it_is(original: Any, *args: Any, **kwargs: Any) -> Any:
+def as_it_is(original: Any, *args: Any, **kwargs: Any) -> Any:
     _calls.depth += 1
     try:
         return original(*args, **kwargs)
@@ -250,12 +254,24 @@ def _as_it_is(original: Any, *args: Any, **kwargs: Any) -> Any:
         _calls.depth -= 1
 
 
+def is_inside_a_model() -> bool:
+    return _calls.depth > 0
+
+
+def release(model: Any) -> None:
+    """From now on it runs as it is, so that a library can compile it."""
+    for part in model.modules():
+        own = vars(part).get("_compiled_call_impl")
+        if own is None or (isinstance(own, _Model) and not own.is_compiled):
+            vars(part)["_compiled_call_impl"] = None
+
+
 def _stay_out_of_torchscript() -> None:
     recursive, tracing = sys.modules.get("torch.jit._recursive"), sys.modules.get("torch.jit._trace")
     if recursive is not None and hasattr(recursive, "ignored_attributes"):
         patch.permanent.set(recursive, "ignored_attributes", [*recursive.ignored_attributes, "_compiled_call_impl"])
     if hasattr(tracing, "_check_trace"):
-        patch.permanent.wrap(tracing, "_check_trace", _as_it_is)
+        patch.permanent.wrap(tracing, "_check_trace", as_it_is)
 
 
 def _prepare_graphs() -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchpulse import _probe
 from torchpulse._guest import guard
 from torchpulse._recipe import choice, models
 from torchpulse._recipe.tensors import gradients_of, map_tensors, tensors_in
@@ -25,6 +26,8 @@ class _Sample:
     untuned: Callable[..., Any]
     autocast: Any  # the script's own
     modes: list[bool]
+    has_gradients: bool
+    in_inference_mode: bool
 
 
 def _copy(tensor: Any) -> Any:
@@ -48,7 +51,7 @@ def _ratio(error: float, size: float) -> float:
     return min(error / size, 1e6) if size > 0 and math.isfinite(error) else 1e6
 
 
-def _output_error(own: list[Any], other: list[Any]) -> float:
+def output_error(own: list[Any], other: list[Any]) -> float:
     """Against how far the values differ from each other, since that is what the model has to say."""
     errors = [0.0]
     for first, second in zip(own, other, strict=True):
@@ -70,20 +73,27 @@ class Agreement:
         self._samples: dict[int, _Sample] = {}
 
     def collect(self, on: bool) -> None:
-        """While on, the first training call of each model is kept."""
+        """While on, the first training call of each model is kept, or its first of any kind if nothing trains."""
         if on:
             self._samples = {}
         models.on_tuned_call = self._keep if on else None
 
     def _keep(self, module: Any, args: Any, kwargs: Any, untuned: Callable[..., Any]) -> None:
-        if id(module) not in self._samples and len(self._samples) < _MOST_MODELS and torch.is_grad_enabled():
+        counts = torch.is_grad_enabled() or _probe.step_source() == "forward"
+        if id(module) not in self._samples and len(self._samples) < _MOST_MODELS and counts:
             device = next(module.parameters()).device.type
             name = autocast_dtype(torch, device)
             with guard.muted():
                 arguments = map_tensors(_copy, (args, kwargs))
             modes = [part.training for part in module.modules()]
             self._samples[id(module)] = _Sample(
-                module, arguments, untuned, name and (device, getattr(torch, name)), modes
+                module,
+                arguments,
+                untuned,
+                name and (device, getattr(torch, name)),
+                modes,
+                torch.is_grad_enabled(),
+                torch.is_inference_mode_enabled(),
             )
 
     def measure(self) -> list[dict[str, Any]]:
@@ -91,7 +101,12 @@ class Agreement:
         self.collect(False)
         found = []
         for sample in self._samples.values():
-            with contextlib.suppress(Exception), guard.muted(), torch.enable_grad():
+            with (
+                contextlib.suppress(Exception),
+                guard.muted(),
+                torch.inference_mode(sample.in_inference_mode),
+                torch.set_grad_enabled(sample.has_gradients),
+            ):
                 found.append(self._compare(sample))
         self._samples = {}
         return found
@@ -107,7 +122,12 @@ class Agreement:
             torch.manual_seed(seed)
             try:
                 with torch.autocast(*sample.autocast) if sample.autocast else contextlib.nullcontext():
-                    results = [one for one in tensors_in(call(*args, **kwargs)) if one.requires_grad]
+                    results = tensors_in(call(*args, **kwargs))
+                if not sample.has_gradients:
+                    if not results:
+                        raise ValueError("nothing to compare")
+                    return [one.clone() for one in results], []
+                results = [one for one in results if one.requires_grad]
                 torch.manual_seed(0)
                 seeds = [torch.randn(one.shape, device=one.device).to(one.dtype) for one in results]
                 found = gradients_of(results, seeds, weights)
@@ -120,11 +140,11 @@ class Agreement:
             part.training = mode
         try:
             tuned = run(module, 1)
-            with _without_tf32():
+            with without_tf32():
                 own = run(sample.untuned, 1)
-                outputs, gradients = _output_error(own[0], tuned[0]), _gradient_error(own[1], tuned[1])
+                outputs, gradients = output_error(own[0], tuned[0]), _gradient_error(own[1], tuned[1])
                 del tuned
-                output_chance = _output_error(own[0], run(sample.untuned, 2)[0])
+                output_chance = output_error(own[0], run(sample.untuned, 2)[0])
                 gradient_chance = _gradient_error(own[1], run(sample.untuned, 2, _shaken)[1])
         finally:
             for part, mode in zip(module.modules(), modes, strict=True):
@@ -139,7 +159,7 @@ class Agreement:
 
 
 @contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     """It is the one setting of a model that is a global switch."""
     models.switch({})
     try:

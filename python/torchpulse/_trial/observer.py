@@ -1,10 +1,8 @@
 """What a trial needs beyond the recorded run: every step's loss, and which settings could apply to the script."""
 
 import collections
-import linecache
 import math
 import re
-import sys
 import weakref
 from typing import Any
 
@@ -20,15 +18,7 @@ from torchpulse._trial.habits import Habits
 from torchpulse._trial.in_a_loop import is_in_a_loop
 from torchpulse._trial.loader_facts import loader_facts
 
-_TRAINING_CODE = re.compile(r"\.(backward|fit|train)\(|\boptim\b")
 _ATTENTION = re.compile(r"ScaledDotProduct(Cudnn|Flash|Efficient)Attention(?!ForCpu)")
-
-
-def _mentions_training() -> bool:
-    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    files.append(getattr(sys.modules["__main__"].__loader__, "path", None))  # it loses its __file__ as it ends
-    own = (file for file in files if isinstance(file, str) and file.endswith(".py") and user_code.is_user_file(file))
-    return any(_TRAINING_CODE.search("".join(linecache.getlines(file))) for file in own)
 
 
 class Observer:
@@ -119,6 +109,9 @@ class Observer:
                 self._iterators.clear()
         return len(self._losses) - 1
 
+    def count_anew(self) -> None:
+        del self._losses[:-1]
+
     def _steps_to_the_epochs_end(self) -> float | None:
         iterator = self._epoch and self._epoch()
         drawn = getattr(iterator, "_num_yielded", 0)
@@ -145,7 +138,8 @@ class Observer:
     def facts(self) -> dict[str, Any]:
         made_anew = self._short_lived.get(id(self._loader)) == 1
         return {
-            "training_ahead": not self._training and _mentions_training(),
+            "training_ahead": not self._training and user_code.mentions_training(),
+            "infers": self._source == "forward" and not self._has_optimizer,
             "can_fuse": self._can_fuse,
             "threads": torch.get_num_threads(),
             "tf32": precision.uses_tf32(),

@@ -19,6 +19,7 @@ from torchpulse._recorder import lifecycle
 from torchpulse._trial.stopwatch import Stopwatch
 
 _SEED, _OTHER_SEED = 0, 7919
+_WARMUP_REQUESTS = 2
 _PAUSE_S, _PAUSE_STEPS = 0.2, 4  # as src/tune/pauses.cpp has them
 
 
@@ -76,12 +77,14 @@ class _Trial:
     def __init__(self, torch: Any, plan: dict[str, Any]) -> None:
         from torchpulse._trial.agreement import Agreement
         from torchpulse._trial.duels import Duels
+        from torchpulse._trial.generation import Generation
         from torchpulse._trial.observer import Observer
 
         self._torch, self._plan, self._pid = torch, plan, os.getpid()
         self._observer = Observer(plan["awaits_training"])
         self._watch, self._agreement = Stopwatch(torch), Agreement()
         self._duels = Duels(torch, plan, self._observer.latest_loss) if plan["duels"] else None
+        self._generation = Generation(self._observer.count_anew, self._end_step)
         self._steps = self._prepared_at = self._prepared = 0
         self._attached_at = self._first_step_at = self._last_step_at = time.perf_counter()
         self._warmup_steps: int | None = None
@@ -90,7 +93,14 @@ class _Trial:
         if self._duels:
             _probe.delay_looks(sys.maxsize)
 
+    def _times_requests(self) -> bool:
+        return self._generation.has_begun and _probe.step_source() in ("none", "forward")
+
     def on_step(self) -> None:
+        if not self._times_requests():
+            self._end_step()
+
+    def _end_step(self) -> None:
         count = self._observer.end_step()
         if count == 0:
             return
@@ -116,7 +126,8 @@ class _Trial:
         if Spent.count != self._prepared:
             self._prepared, self._prepared_at = Spent.count, self._steps
         is_preparing = self._prepared_at >= max(self._steps - 1, 1) and self._steps < 2 * plan["warmup_steps"]
-        if (self._steps >= plan["warmup_steps"] and not is_preparing) or now - self._first_step_at >= plan["warmup_s"]:
+        enough = min(plan["warmup_steps"], _WARMUP_REQUESTS) if self._times_requests() else plan["warmup_steps"]
+        if (self._steps >= enough and not is_preparing) or now - self._first_step_at >= plan["warmup_s"]:
             self._warmup_steps = self._steps
             self._watch.start()
             self._last_step_at = self._watch.started_at
@@ -136,7 +147,7 @@ class _Trial:
 
     def _after_first_step(self, now: float) -> None:
         self._first_step_at, self._warmup_steps, self._times = now, None, array.array("d")
-        self._agreement.collect(self._plan["compares"])
+        self._agreement.collect(self._plan["compares"] and not self._times_requests())
         distributed = self._torch.distributed
         if distributed.is_available() and distributed.is_initialized():
             _refuse_distributed(distributed.get_world_size())
@@ -167,11 +178,15 @@ class _Trial:
                 "losses": self._observer.losses(),
                 "warnings": list(status.warnings),
                 "agreement": [],
+                "generates": self._times_requests(),
                 **self._observer.facts(),
             }
             _report(result)
         if self._plan["compares"]:
             lifecycle.finish()  # these calls are no part of the run, nor of its peak of memory
-            _report(result | {"agreement": self._agreement.measure()})
+            _report(
+                result
+                | {"agreement": self._generation.agreement() if result["generates"] else self._agreement.measure()}
+            )
         if stopped:
             _end_command()

@@ -110,12 +110,21 @@ std::vector<std::string> evidence(const Result& result) {
       for (const Agreement& model : result.agreement) most = std::max(most, model.*figure);
       return 100 * most;
     };
-    sentences.push_back(fmt::format("On the same batch, outputs differ by {:.1f}% and gradients by {:.1f}%{}.",
-                                    largest(&Agreement::outputs), largest(&Agreement::gradients),
-                                    largest(&Agreement::output_chance) > 1
-                                        ? fmt::format("; other random numbers alone move the outputs by {:.0f}%",
-                                                      largest(&Agreement::output_chance))
-                                        : ""));
+    if (result.baseline.facts.infers) {
+      sentences.push_back(
+          fmt::format("On the same input, outputs differ by {:.2f}% of their spread (allowed: {:.0f}%).{}",
+                      largest(&Agreement::outputs), 100 * kOutputTolerance,
+                      result.baseline.facts.generates && largest(&Agreement::outputs) > 0
+                          ? " That can change a token, and the text after it."
+                          : ""));
+    } else {
+      sentences.push_back(fmt::format("On the same batch, outputs differ by {:.1f}% and gradients by {:.1f}%{}.",
+                                      largest(&Agreement::outputs), largest(&Agreement::gradients),
+                                      largest(&Agreement::output_chance) > 1
+                                          ? fmt::format("; other random numbers alone move the outputs by {:.0f}%",
+                                                        largest(&Agreement::output_chance))
+                                          : ""));
+    }
   }
   if (const auto steps = result.pays_after_steps()) {
     sentences.push_back(
