@@ -128,6 +128,7 @@ def measure(name: str, folder: Path) -> dict[str, Any]:
         "same_outputs": plain["digest"] == own["digest"],
         "counts": [requests["count"], requests["output_tokens"] or 0],
         "true_counts": [REQUESTS, own["tokens"]],
+        "cache_bytes": requests["cache_bytes"],
         "latency_error": requests["median_ms"] / own["median_ms"] - 1,
         "first_token_error": own["first"] and requests["first_token_ms"] / own["first"] - 1,
     }

@@ -126,8 +126,10 @@ int64_t cache_bytes(PyObject* result) {
   if (PyTuple_Check(result)) {
     for (Py_ssize_t i = 1; i < Py_SIZE(result); ++i) bytes.add(PyTuple_GetItem(result, i));
   } else {
-    bytes.add(item_named(result, TORCHPULSE_NAME("past_key_values")));
-    bytes.add(item_named(result, TORCHPULSE_NAME("cache_params")));
+    for (PyObject* name :
+         {TORCHPULSE_NAME("past_key_values"), TORCHPULSE_NAME("cache"), TORCHPULSE_NAME("cache_params")}) {
+      if (bytes.total == 0) bytes.add(item_named(result, name));
+    }
   }
   return bytes.total;
 }

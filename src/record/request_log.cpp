@@ -1,5 +1,7 @@
 #include "record/request_log.h"
 
+#include <utility>
+
 namespace torchpulse {
 
 RequestLog::RequestLog(RunWriter& writer, int process, const Definitions& definitions)

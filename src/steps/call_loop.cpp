@@ -41,8 +41,8 @@ CallPiece piece_of(std::span<const TimedCall> calls) {
 }  // namespace
 
 uint32_t request_traits(const CallRow& row) {
-  return ((row.traits & CallRow::kServed) != 0 ? Request::kServed : 0U) |
-         ((row.traits & CallRow::kUnread) != 0 ? Request::kUnread : 0U);
+  return ((row.traits & CallRow::kServed) != 0 ? uint32_t{Request::kServed} : 0U) |
+         ((row.traits & CallRow::kUnread) != 0 ? uint32_t{Request::kUnread} : 0U);
 }
 
 void CacheSize::add(int64_t round, int64_t bytes) {

@@ -1,5 +1,7 @@
 #include "steps/library_request.h"
 
+#include <utility>
+
 namespace torchpulse {
 
 using wire::CallRow;

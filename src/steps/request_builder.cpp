@@ -1,6 +1,7 @@
 #include "steps/request_builder.h"
 
 #include <span>
+#include <utility>
 
 #include "base/clock.h"
 

@@ -77,3 +77,4 @@ def test_libraries_give_exact_counts_and_the_same_outputs(project):
     for name, row in rows.items():
         assert row["same_outputs"], name
         assert row["counts"] == row["true_counts"], name
+    assert rows["tiny-gpt2"]["cache_bytes"] == 2 * 2 * (24 + 15) * 32 * 4  # layers, keys and values, tokens, width

@@ -18,7 +18,7 @@ SETTINGS = {
 }
 _MOST_SHAPES = 8
 # With these the script sees, or takes part in, what happens inside the call.
-_OWN_PARTS = ("past_key_values", "assistant_model", "custom_generate", "return_dict_in_generate")
+_OWN_PARTS = ("past_key_values", "cache", "assistant_model", "custom_generate", "return_dict_in_generate")
 _OTHER_CACHES = ("cache_implementation", "prompt_lookup_num_tokens", "penalty_alpha", "guidance_scale")
 
 
@@ -36,7 +36,8 @@ def _objection(model: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
         return "the script also trains"
     if len(args) > 1:
         return "generate() was given options by position"
-    return next((f"generate() was given {name}" for name in _OWN_PARTS if _option(model, kwargs, name)), None)
+    given = (name for name in _OWN_PARTS if (value := _option(model, kwargs, name)) is not None and value is not False)
+    return next((f"generate() was given {name}" for name in given), None)
 
 
 def _cache_objection(model: Any, kwargs: dict[str, Any]) -> str | None:

@@ -59,7 +59,7 @@ class Generation:
 
     def agreement(self) -> list[dict[str, Any]]:
         """Empty if the call cannot be made again, as with a cache that it has filled."""
-        if self._call is None or self._call[3].get("past_key_values") is not None:
+        if self._call is None or any(self._call[3].get(name) is not None for name in ("past_key_values", "cache")):
             return []
         original, model, args, kwargs = self._call
 
