@@ -94,3 +94,9 @@ def test_validation_that_keeps_its_graphs_is_found_and_one_under_no_grad_is_not(
     assert finding["severity"] == "warning" and line_at(finding["location"]).endswith("# validates")
     assert "torch.no_grad()" in finding["advice"]
     assert found("no-grad") == []
+
+
+def test_a_look_leaves_odd_tensors_as_they_are(project):
+    script, env = SCRIPT.with_name("odd_operators.py"), {"MALLOC_PERTURB_": "165"}
+    assert project.torchpulse("run", script, env=env).stdout == project.python(script).stdout
+    assert project.report()["memory"]["at_peak"]["activations_bytes"] >= 4 * 140_000
