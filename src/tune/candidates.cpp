@@ -25,6 +25,7 @@ class Proposer {
       propose_precision();
       propose_attention();
       propose_for_convolutions();
+      propose_pairs();
       propose_compile();
       propose_cpu();
     }
@@ -35,7 +36,7 @@ class Proposer {
  private:
   // `saving` is the share of a step that it may save. Only what the device and the release support is kept.
   void add(Settings change, double saving, std::string reason, Settings along = {}, bool needs_start = false) {
-    constexpr double kLeastSaving = 0.01, kMostSaving = 0.95;
+    constexpr double kLeastSaving = 0.002, kMostSaving = 0.95;
     std::erase_if(change, [&](const auto& entry) { return !is_supported({entry}, backend_); });
     if (change.empty()) return;
     const double gain = 1 / (1 - std::clamp(saving, kLeastSaving, kMostSaving));
@@ -211,12 +212,26 @@ class Proposer {
       add({{"cudnn_benchmark", true}}, 0.07 * arithmetic(), reason);
   }
 
+  // The fastest kernels for convolutions and attention need 16 bits, so the two may gain only together.
+  void propose_pairs() {
+    const Settings bf16 = {{"precision", std::string("bf16")}};
+    if (!on(DeviceKind::cuda) || !ended_as(bf16, Verdict::slower) || merged(current_, bf16) == current_) return;
+    const auto add_pair = [&](const Settings& other) {
+      if (is_supported(other, backend_))
+        add(merged(bf16, other), 0.02 * arithmetic(), "its fastest kernels need 16 bits");
+    };
+    if (facts_.has_convolutions && !current_.contains("channels_last")) add_pair({{"channels_last", true}});
+    for (const std::string name : {"flash", "cudnn"}) {
+      if (!facts_.attention.empty()) add_pair({{"attention", name}});
+    }
+  }
+
   void propose_threads() {
     const bool contends = facts_.findings.contains("thread-contention") || facts_.threads > facts_.cores;
     const double on_cpu = on(DeviceKind::cpu) ? 1 : share(Phase::data) + share(Phase::other);
     const bool is_small = best_.step_s() < 0.02 || facts_.threads > 4 || current_.contains("num_workers");
     const char* name = facts_.habits.sets_threads ? "max_threads" : "num_threads";
-    if (facts_.threads > 1 && (contends || (is_small && on_cpu >= 0.1))) {
+    if (facts_.threads > 1 && (contends || is_small)) {
       const int64_t fewer = best_.step_s() * on_cpu < 0.002 ? 1 : std::min(facts_.threads / 2, facts_.cores);
       add({{name, fewer}}, contends ? saving_by("thread-contention", 0.3) : (on(DeviceKind::cpu) ? 0.1 : 0.05) * on_cpu,
           "threads can cost more than they save");

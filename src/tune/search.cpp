@@ -116,13 +116,23 @@ class Search {
       moves.push_back(move_for(candidate, account, running_s.has_value()));
     }
     std::stable_sort(moves.begin(), moves.end(), [](const Move& a, const Move& b) { return a.worth > b.worth; });
+    const double proof_s = best().runs.empty() ? start_s() + account.timed_s : 0;
+    const auto needed_s = [&](const Move& move) {
+      return running_s.value_or(0) + move.cost_s + (move.is_duel ? 0 : proof_s) + reserve_for_a_move_s();
+    };
     double gain_of_duels = 1;
     for (const Move& move : moves) gain_of_duels *= move.is_duel ? move.candidate.gain : 1;
+    // Another process for duels must not use up the time of a larger gain, whose cost is only a guess.
+    const bool duels_must_wait = std::any_of(moves.begin(), moves.end(), [&](const Move& move) {
+      const double spare_s = lab_.remaining_s() - needed_s(move);
+      return !move.is_duel && move.candidate.gain > gain_of_duels && spare_s >= 0 &&
+             spare_s < 2 * start_s() + 0.3 * move.cost_s;
+    });
     for (const Move& move : moves) {
       // A process is started only for a gain that could be kept.
-      if (running_s ? !move.is_duel : (move.is_duel ? gain_of_duels : move.candidate.gain) < kLeastGain) continue;
-      const double proof_s = !move.is_duel && best().runs.empty() ? start_s() + account.timed_s : 0;
-      if (lab_.has_time_for(running_s.value_or(0) + move.cost_s + proof_s + reserve_for_a_move_s())) return move;
+      const double gain = !move.is_duel ? move.candidate.gain : duels_must_wait ? 1 : gain_of_duels;
+      if (running_s ? !move.is_duel : gain < kLeastGain) continue;
+      if (lab_.has_time_for(needed_s(move))) return move;
       untried_[settings_text(move.candidate.change)] = move.cost_s;
     }
     return std::nullopt;

@@ -38,8 +38,8 @@ Measurement Standings::account() {
 }
 
 History Standings::history() const {
-  // What gained nothing may do so once a large gain has moved the bottleneck, and a duel is cheap.
-  constexpr double kGainForASecondTry = 1.5;
+  // What gained nothing may do so once other gains have moved the bottleneck, and a duel is cheap.
+  constexpr double kGainForASecondTry = 1.25;
   History history;
   double gain_since = 1;
   for (auto trial = trials.all.rbegin(); trial != trials.all.rend(); ++trial) {

@@ -51,6 +51,18 @@ def test_tune_recommends_nothing_where_half_precision_is_slower(project):
     assert result["settings"] == {} and {trial["verdict"] for trial in result["trials"][1:]} == {"slower"}
 
 
+@pytest.mark.long
+def test_tune_cures_a_macs_habits_and_offers_nothing_of_cuda(project):
+    mac = on_simulated_mac(project, gflops=1, half_speedup=1, cpu_slowdown=1)
+    habits = "        loss.backward()\n        torch.mps.empty_cache()\n        __import__('gc').collect()\n"
+    mac.write("train.py", SCRIPT.replace("        loss.backward()\n", habits))
+    result = mac.json("tune", "--json", "--skip", "compile,device", "train.py", "--until-stopped")
+    tried = {name: trial for trial in result["trials"] for name in trial["change"]}
+    assert result["settings"]["gc_collect"] is False and result["confirmed"]
+    assert tried["empty_cache"]["switched"] and not tried["empty_cache"]["detail"].startswith("left out")
+    assert not tried.keys() & {"cuda_graphs", "attention", "autograd_multithreading", "cudnn_benchmark"}
+
+
 def test_doctor_trains_on_the_gpu(simulated_mac):
     result = simulated_mac.json("doctor", "--json")
     assert result["ok"] and result["device"]["type"] == "mps"

@@ -388,6 +388,17 @@ def case_apply_sets_the_flag_and_refuses_by_name():
     assert sys.argv == ["train.py", "--size=8"]
 
 
+def case_kept_workers_do_not_hold_up_the_exit():
+    torchpulse.apply({"num_workers": 2})
+    clean_up = getattr(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_clean_up_worker", None)
+    worker = multiprocessing.Process(target=signal.pause)
+    worker.start()
+    worker.join = None  # PyTorch's own would wait here first
+    (clean_up or multiprocessing.Process.terminate)(worker)
+    multiprocessing.Process.join(worker, 60)
+    assert worker.exitcode == -signal.SIGTERM
+
+
 def case_forced_collections_are_thinned_until_memory_grows():
     torchpulse.apply({"gc_collect": False})
     full = []

@@ -67,6 +67,7 @@ class Precisions:
             status.used_while_unchanged("precision", uses_tf32)
         elif self._own_tf32 is not None:
             torch.backends.cuda.matmul.allow_tf32, self._own_tf32 = self._own_tf32, None
+            status.switched_off("precision")
         if precision not in ("bf16", "fp16"):
             return None
         if precision not in self._halves:

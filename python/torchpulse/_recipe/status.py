@@ -58,6 +58,10 @@ def used_while_unchanged(name: str, read: Callable[[], Any]) -> None:
     used(name)
 
 
+def switched_off(name: str) -> None:
+    _switches.pop(name, None)
+
+
 def settle() -> None:
     for name, (read, value) in _switches.items():
         if read() != value:

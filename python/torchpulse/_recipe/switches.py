@@ -1,6 +1,7 @@
 """The settings that are one of PyTorch's global switches."""
 
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -48,13 +49,15 @@ def switch(settings: dict[str, Any]) -> None:
             status.used_while_unchanged(name, read)
         elif name in _own:
             write(_own.pop(name))
+            status.switched_off(name)
     if "max_threads" in settings:
         _limit_threads(_set_threads, torch.get_num_threads())
         status.used("max_threads")
 
 
 def _limit_threads(original: Any, count: int) -> None:
-    if "max_threads" in choice.now:
+    # A loader's thread for pinned memory sets a number for itself.
+    if "max_threads" in choice.now and threading.current_thread() is threading.main_thread():
         _own["threads"] = count
     original(min(count, choice.now.get("max_threads", count)))
 

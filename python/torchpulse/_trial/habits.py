@@ -26,7 +26,7 @@ class Habits:
         return original(*args, **kwargs)
 
     def _set_threads(self, original: Any, count: int) -> None:
-        self._sets_threads = True
+        self._sets_threads |= user_code.caller(sys._getframe()) is not None
         original(count)
 
     def restart(self) -> None:

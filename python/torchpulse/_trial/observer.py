@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torchpulse import _probe
 from torchpulse._guest import patch, user_code
 from torchpulse._recipe import optimizers, precision
+from torchpulse._recipe.loaders import upkeep
 from torchpulse._recipe.loaders.processes import OwnLoader
 from torchpulse._recipe.tensors import nodes_behind
 from torchpulse._trial.habits import Habits
@@ -50,6 +51,7 @@ class Observer:
         self._epoch: Any = None  # the iterator that fed the first step
         self._has_ended_an_epoch = False
         patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
+        upkeep.end_promptly()  # the loader is kept here beyond its time
         register_optimizer_step_pre_hook(self._before_optimizer_step)
         patch.permanent.wrap(torch.autograd, "backward", self._backward)
         patch.permanent.wrap(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "scale", self._scale)

@@ -153,8 +153,7 @@ class _Trial:
             self._finish(self._watch.mean_step_to_the_mark(), stopped=False)
 
     def _finish(self, step_s: float | None, stopped: bool) -> None:
-        if not self._duels:
-            status.settle()
+        status.settle()
         with guard.muted():
             result = {
                 "stopped": stopped,

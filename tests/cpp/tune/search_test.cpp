@@ -185,6 +185,16 @@ TEST(Search, SwitchesFindSmallGainsThatTheNoiseBetweenProcessesWouldHide) {
   }
 }
 
+TEST(Search, SmallDuelsInAShortScriptLeaveTimeForTheCompiler) {
+  SimulatedScript script{.step_s = 0.15, .start_s = 8, .compile_s = 35, .steps = 60, .window_noise = 0.01};
+  script.speedups = {{"precision=bf16", 5.5}, {"compile=reduce-overhead", 1.35}};
+  script.facts.attention = "efficient";
+  script.facts.operators = 600;
+  const Result result = script.tune(120);
+  EXPECT_EQ(settings_text(result.recipe.settings), "compile=reduce-overhead, precision=bf16");
+  EXPECT_TRUE(result.confirmed);
+}
+
 TEST(Search, OnlyTheCulpritOfAStackThatDivergesIsDropped) {
   SimulatedScript script = small_model();
   script.twist = [twist = script.twist](const Settings& settings, const Plan& plan, Measurement& run) {

@@ -82,5 +82,6 @@ def _take_back_added(loader: Any) -> None:
 
 def configure(settings: dict[str, Any]) -> None:
     loaders = _Loaders(settings)
+    upkeep.end_promptly()
     patch.permanent.wrap(DataLoader, "__iter__", loaders.iterate)
     patch.permanent.wrap(DataLoader, "_get_iterator", loaders.make_iterator)

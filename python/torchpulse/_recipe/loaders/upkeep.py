@@ -7,6 +7,10 @@ import weakref
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+
+from torchpulse._guest import patch
+
 # Stopping is taken to cost half as much as starting, which is measured.
 _CYCLE_PER_START = 1.5
 _HANDOVER_S = 0.001  # of one batch from a worker
@@ -25,6 +29,17 @@ def stop_promptly(iterator: Any) -> Any:
         if getattr(getattr(worker, "_popen", None), "method", None) == "spawn":
             worker.join = functools.partial(_join, weakref.ref(worker))
     return iterator
+
+
+def end_promptly() -> None:
+    """As the script ends, PyTorch waits 5 s for each persistent worker that feeds pinned memory, one after another."""
+    if hasattr(_MultiProcessingDataLoaderIter, "_clean_up_worker"):
+        patch.permanent.set(_MultiProcessingDataLoaderIter, "_clean_up_worker", staticmethod(_terminate))
+
+
+def _terminate(worker: Any) -> None:
+    if worker.is_alive():
+        worker.terminate()
 
 
 def _join(reference: Any, timeout: float | None = None) -> None:
