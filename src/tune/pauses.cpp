@@ -29,7 +29,10 @@ std::optional<Pause> pause_in(const Measurement& run) {
   const double gap = steps.size() > 1 ? static_cast<double>(steps.back() - steps.front()) / (count - 1)
                                       : static_cast<double>(steps.front() - 1);
   const int64_t quiet = std::max(steps.front() - run.warmup_steps, run.steps - steps.back());
-  return Pause{steps.front(), std::max(gap, static_cast<double>(quiet)), total_s / count, std::ssize(steps)};
+  // One that should have come again by now may never do so, and counts for no more than it took.
+  const bool is_single = steps.size() == 1 && quiet > steps.front();
+  const double period = is_single ? static_cast<double>(run.steps) : std::max(gap, static_cast<double>(quiet));
+  return Pause{steps.front(), period, total_s / count, std::ssize(steps)};
 }
 
 double usual_step_s(const Measurement& run) {

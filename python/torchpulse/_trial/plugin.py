@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import time
+from gc import collect
 from typing import Any
 
 from torchpulse import _probe
@@ -98,7 +99,8 @@ class _Trial:
         now = time.perf_counter()
         took, self._last_step_at = now - self._last_step_at, now
         if count == 1:
-            self._after_first_step(now)
+            self._after_first_step()
+            now = self._first_step_at
         if self._duels:
             if not next(self._duels.steps, False):
                 self._finish(None, stopped=True)
@@ -134,8 +136,9 @@ class _Trial:
         time_left = plan["pause_wait_s"] - seconds
         return self._has_paused or time_left <= 0 or not self._observer.expects_pause(time_left * count / seconds)
 
-    def _after_first_step(self, now: float) -> None:
-        self._first_step_at, self._warmup_steps, self._times = now, None, array.array("d")
+    def _after_first_step(self) -> None:
+        collect()  # the one that the imports have made due could fall into the timed steps, and is as long as those
+        self._first_step_at, self._warmup_steps, self._times = time.perf_counter(), None, array.array("d")
         self._agreement.collect(self._plan["compares"])
         distributed = self._torch.distributed
         if distributed.is_available() and distributed.is_initialized():
