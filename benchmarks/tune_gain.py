@@ -24,7 +24,7 @@ def last_json(*words):
     return json.loads(output.stdout if words[0] == "tune" else output.stdout.splitlines()[-1])
 
 
-def measure(name, folder, budget_s=300, repeats=3):
+def measure(name, folder, budget_s=120, repeats=3):
     """The result of tune, and the median samples a second of the script as it is, with --fixed, and with the recipe."""
     script = ROOT / "examples" / f"{name}.py"
     result = last_json("tune", "--json", "--budget", budget_s, "--out", folder, script)
@@ -49,7 +49,7 @@ def line(name, result, rates):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=WORKLOADS)
-    parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--budget", type=float, default=120)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--out", help="keep the results of tune here")
     options = parser.parse_args()

@@ -65,9 +65,11 @@ double wander(const Times& steps) {
   std::vector<double> logarithms;
   for (std::ptrdiff_t part = 0; part < kParts; ++part) {
     const auto first = steps.begin() + part * size;
-    logarithms.push_back(std::log(std::max(*median(Times(first, first + size)), 1e-9)));
+    logarithms.push_back(std::log(std::max(*mean(Times(first, first + size)), 1e-9)));
   }
-  return *standard_deviation(logarithms);
+  // More than this comes from the script, as from a pause or a queue of batches.
+  constexpr double kMostWander = 0.1;
+  return std::min(*standard_deviation(logarithms), kMostWander);
 }
 
 Gain with_fixed_share(const Gain& gain, double share) {

@@ -30,7 +30,7 @@ Gain gain_between(const Times& before, const Times& after, const std::vector<Tim
 // From windows that were timed side by side. A pair in which one met a pause or a hiccup is left out.
 Gain gain_in_pairs(const Times& before, const Times& after);
 
-// The standard deviation of the logarithm of the usual step, from one quarter of a run to the next.
+// The standard deviation of the logarithm of the mean step, from one quarter of a run to the next.
 double wander(const Times& steps);
 
 // The gain of a whole, of whose time this share stays as it is.

@@ -67,6 +67,9 @@ std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Res
   if (!mean_loss(result.baseline.losses, 0, result.baseline.losses.size())) {
     notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
   }
+  if (setting<bool>(result.recipe.settings, "cudnn_benchmark") == false) {
+    notes.emplace_back("cuDNN searches once for each shape, so the gain shrinks in a run whose shapes come again.");
+  }
   notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
   for (const auto& note : {remark_on_pauses(standings, result), remark_on_budget(lab, standings, result, untried)}) {
     if (note) notes.push_back(*note);

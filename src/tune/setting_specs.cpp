@@ -339,7 +339,7 @@ Settings switchable_settings(const Backend& backend) {
 }
 
 double first_use_s(const Settings& settings, const Settings& change, int64_t operators) {
-  constexpr double kCompilerS = 12, kCompiledOperatorS = 0.04, kSlowS = 2;
+  constexpr double kCompilerS = 15, kCompiledOperatorS = 0.02, kSlowS = 2;
   if (first_use(settings) == FirstUse::compiles && risk(change) > 0)
     return kCompilerS + kCompiledOperatorS * static_cast<double>(operators);
   return first_use(change) == FirstUse::slow ? kSlowS : 0;

@@ -12,6 +12,7 @@ import torch
 
 from torchpulse._guest import active, patch, user_code
 from torchpulse._recipe import choice, status
+from torchpulse._recipe.graphs.upkeep import Spent
 
 SETTINGS = {
     "gc_collect": "the script did not keep calling gc.collect()",
@@ -50,6 +51,7 @@ def _memory() -> tuple[list[int], bool]:
 class _Line:
     due_at: float = 0.0
     memory: list[int] | None = None  # as its call was first passed over
+    under: Any = None  # the settings and the number of graphs, which take memory of their own
 
 
 def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
@@ -57,7 +59,8 @@ def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
 
     def is_needless(line: _Line) -> bool:
         memory, is_full = _memory()
-        line.memory = line.memory or memory
+        if line.memory is None or line.under != (choice.now, Spent.count):
+            line.memory, line.under = memory, (choice.now, Spent.count)
         has_grown = any(new > _GROWTH * old + _GROWTH_BYTES for new, old in zip(memory, line.memory, strict=True))
         if is_full or has_grown:
             status.declined([name], "the GPU's memory is nearly full" if is_full else "memory has grown without it")

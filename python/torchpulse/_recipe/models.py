@@ -106,7 +106,7 @@ class _Model:
         self._leave_half(module)
         self._choice = settings = choice.now
         self._half = _Chosen.half
-        self._kept = self._half and KeptTensors(module, self._half.dtype)
+        self._kept = KeptTensors(module, self._half.dtype) if self._half else None
         # Only the inputs change layout. Convolutions follow them, and checkpoints stay as they were.
         self._channels_last = settings.get("channels_last", False)
         self._uses_graphs = self._graphs and settings.get("cuda_graphs") and self._is_plain and not self._compiled

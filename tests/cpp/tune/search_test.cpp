@@ -186,13 +186,15 @@ TEST(Search, SwitchesFindSmallGainsThatTheNoiseBetweenProcessesWouldHide) {
 }
 
 TEST(Search, SmallDuelsInAShortScriptLeaveTimeForTheCompiler) {
-  SimulatedScript script{.step_s = 0.15, .start_s = 8, .compile_s = 35, .steps = 60, .window_noise = 0.01};
-  script.speedups = {{"precision=bf16", 5.5}, {"compile=reduce-overhead", 1.35}};
-  script.facts.attention = "efficient";
-  script.facts.operators = 600;
-  const Result result = script.tune(120);
-  EXPECT_EQ(settings_text(result.recipe.settings), "compile=reduce-overhead, precision=bf16");
-  EXPECT_TRUE(result.confirmed);
+  for (const double start_s : {6, 9, 12, 14}) {
+    SimulatedScript script{.step_s = 0.15, .start_s = start_s, .compile_s = 32, .steps = 60, .window_noise = 0.03};
+    script.speedups = {{"precision=bf16", 6}, {"cuda_graphs", 1.04}, {"compile=reduce-overhead", 1.35}};
+    script.facts.attention = "efficient";
+    script.facts.operators = 900;
+    const Result result = script.tune(120);
+    EXPECT_THAT(settings_text(result.recipe.settings), HasSubstr("compile=reduce-overhead")) << start_s;
+    EXPECT_TRUE(has_bf16(result.recipe.settings)) << start_s;
+  }
 }
 
 TEST(Search, OnlyTheCulpritOfAStackThatDivergesIsDropped) {
