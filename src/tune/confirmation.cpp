@@ -63,6 +63,12 @@ Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
       continue;
     }
     winner.detail.clear();
+    // What is confirmed is worth more than a further gain that only a duel has shown.
+    if (winner.runs.empty() && &standings.proven() != &standings.baseline() && fresh_runs(standings.proven()) > 0) {
+      winner.verdict = Verdict::not_confirmed;
+      winner.detail = "no time was left to confirm it";
+      continue;
+    }
     const Gain gain =
         winner.runs.empty() ? gain_by_duels(standings) : standings.trials.fair_gain(standings.baseline(), winner);
     // After a retreat, what remains has passed only a check that was just shown not to be enough.

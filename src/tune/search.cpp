@@ -75,14 +75,14 @@ class Search {
   double reserve_s() {
     const double winner_s = trials_.cost_s(standings_.proven());
     const double pair_s = winner_s + trials_.cost_s(standings_.baseline());
-    return options_.reserve_s + std::clamp(0.2 * lab_.budget_s(), winner_s, kLeastConfirmingPairs * pair_s);
+    return options_.reserve_s + std::clamp(0.2 * lab_.budget_s(), 1.3 * winner_s, kLeastConfirmingPairs * pair_s);
   }
-  // The first candidate is tried even if no time is left to confirm it.
-  // For a large gain, one process to confirm will do.
-  double reserve_for_s(const Candidate& candidate) {
+  // The first candidate is tried even if no time is left to confirm it. For a large gain that needs a process of its
+  // own, and so has one to show, one more will do.
+  double reserve_for_s(const Candidate& candidate, bool is_duel) {
     constexpr double kLargeGain = 1.15;
     if (is_first_candidate()) return 0;
-    return candidate.gain < kLargeGain ? reserve_s() : options_.reserve_s + start_s() + lab_.stretch_s();
+    return is_duel || candidate.gain < kLargeGain ? reserve_s() : options_.reserve_s + start_s() + lab_.stretch_s();
   }
 
   // Up to the first timed step.
@@ -123,7 +123,8 @@ class Search {
     std::stable_sort(moves.begin(), moves.end(), [](const Move& a, const Move& b) { return a.worth > b.worth; });
     const double proof_s = best().runs.empty() ? start_s() + account.timed_s : 0;
     const auto needed_s = [&](const Move& move) {
-      return running_s.value_or(0) + move.cost_s + (move.is_duel ? 0 : proof_s) + reserve_for_s(move.candidate);
+      return running_s.value_or(0) + move.cost_s + (move.is_duel ? 0 : proof_s) +
+             reserve_for_s(move.candidate, move.is_duel);
     };
     double gain_of_duels = 1;
     for (const Move& move : moves) gain_of_duels *= move.is_duel ? move.candidate.gain : 1;
@@ -159,7 +160,7 @@ class Search {
   // One process, for as many duels as the script has steps for.
   void duel() {
     bool has_advanced = false;
-    const double reserve = reserve_for_s(bout_->undecided().candidate);
+    const double reserve = reserve_for_s(bout_->undecided().candidate, true);
     const auto next = [&](const DuelReport& report, double process_s) -> std::optional<DuelOrder> {
       if (!bout_) return std::nullopt;
       bout_->add(report);
@@ -208,7 +209,7 @@ class Search {
   }
 
   void attempt(const Candidate& candidate) {
-    const double reserve = reserve_for_s(candidate);
+    const double reserve = reserve_for_s(candidate, false);
     Trial &rival = best(), &reference = standings_.reference();
     Trial& trial = trials_.all.emplace_back(standings_.on_top_of_the_best(candidate));
     untried_.erase(settings_text(candidate.change));

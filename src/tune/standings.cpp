@@ -39,14 +39,16 @@ Measurement Standings::account() {
 
 History Standings::history() const {
   // What gained nothing may do so once other gains have moved the bottleneck, and a duel is cheap.
-  constexpr double kGainForASecondTry = 1.25;
+  constexpr double kGainForASecondTry = 1.25, kHopeless = 0.6;
   History history;
   double gain_since = 1;
   for (auto trial = trials.all.rbegin(); trial != trials.all.rend(); ++trial) {
     const bool was_duel = trial->duel && trial->runs.empty();
     if (trial->verdict == Verdict::accepted && trial->step_s)
       gain_since *= trial->duel ? trial->duel->factor : *trials.all[trial->rival].step_s / *trial->step_s;
-    if (was_duel && trial->verdict == Verdict::slower && gain_since >= kGainForASecondTry) continue;
+    if (was_duel && trial->verdict == Verdict::slower && trial->duel->factor > kHopeless &&
+        gain_since >= kGainForASecondTry)
+      continue;
     if (!trial->candidate.change.empty()) history.emplace(trial->candidate.change, trial->verdict);
   }
   return history;

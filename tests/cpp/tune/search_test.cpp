@@ -197,6 +197,20 @@ TEST(Search, SmallDuelsInAShortScriptLeaveTimeForTheCompiler) {
   }
 }
 
+TEST(Search, ALateDuelDoesNotCostTheConfirmation) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 3}, {"fused_optimizer", 1.3}}};
+  script.facts.device.type = "cpu";
+  script.facts.can_fuse = true;
+  script.twist = [](const Settings& settings, const Plan&, Measurement& run) {
+    if (has_bf16(settings)) run.summary.phases[Phase::optimizer] = 0.4;
+    if (settings.contains("fused_optimizer")) run.process_s = 1000;
+  };
+  const Result result = script.tune(40);
+  EXPECT_EQ(verdict_on(result, "fused_optimizer"), Verdict::not_confirmed);
+  EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16");
+  EXPECT_TRUE(result.confirmed);
+}
+
 TEST(Search, OnlyTheCulpritOfAStackThatDivergesIsDropped) {
   SimulatedScript script = small_model();
   script.twist = [twist = script.twist](const Settings& settings, const Plan& plan, Measurement& run) {
