@@ -75,10 +75,15 @@ class Search {
   double reserve_s() {
     const double winner_s = trials_.cost_s(standings_.proven());
     const double pair_s = winner_s + trials_.cost_s(standings_.baseline());
-    return options_.reserve_s + std::clamp(0.2 * lab_.budget_s(), winner_s, kLeastConfirmingPairs * pair_s);
+    return options_.reserve_s + std::clamp(0.2 * lab_.budget_s(), 1.3 * winner_s, kLeastConfirmingPairs * pair_s);
   }
-  // The first candidate is tried even if no time is left to confirm it.
-  double reserve_for_a_move_s() { return is_first_candidate() ? 0 : reserve_s(); }
+  // The first candidate is tried even if no time is left to confirm it. For a large gain that needs a process of its
+  // own, and so has one to show, one more will do.
+  double reserve_for_s(const Candidate& candidate, bool is_duel) {
+    constexpr double kLargeGain = 1.15;
+    if (is_first_candidate()) return 0;
+    return is_duel || candidate.gain < kLargeGain ? reserve_s() : options_.reserve_s + start_s() + lab_.stretch_s();
+  }
 
   // Up to the first timed step.
   double start_s() {
@@ -116,13 +121,24 @@ class Search {
       moves.push_back(move_for(candidate, account, running_s.has_value()));
     }
     std::stable_sort(moves.begin(), moves.end(), [](const Move& a, const Move& b) { return a.worth > b.worth; });
+    const double proof_s = best().runs.empty() ? start_s() + account.timed_s : 0;
+    const auto needed_s = [&](const Move& move) {
+      return running_s.value_or(0) + move.cost_s + (move.is_duel ? 0 : proof_s) +
+             reserve_for_s(move.candidate, move.is_duel);
+    };
     double gain_of_duels = 1;
     for (const Move& move : moves) gain_of_duels *= move.is_duel ? move.candidate.gain : 1;
+    // Another process for duels must not use up the time of a larger gain, whose cost is only a guess.
+    const bool duels_must_wait = std::any_of(moves.begin(), moves.end(), [&](const Move& move) {
+      const double spare_s = lab_.remaining_s() - needed_s(move);
+      return !move.is_duel && move.candidate.gain > gain_of_duels && spare_s >= 0 &&
+             spare_s < 2 * start_s() + 0.3 * move.cost_s;
+    });
     for (const Move& move : moves) {
       // A process is started only for a gain that could be kept.
-      if (running_s ? !move.is_duel : (move.is_duel ? gain_of_duels : move.candidate.gain) < kLeastGain) continue;
-      const double proof_s = !move.is_duel && best().runs.empty() ? start_s() + account.timed_s : 0;
-      if (lab_.has_time_for(running_s.value_or(0) + move.cost_s + proof_s + reserve_for_a_move_s())) return move;
+      const double gain = !move.is_duel ? move.candidate.gain : duels_must_wait ? 1 : gain_of_duels;
+      if (running_s ? !move.is_duel : gain < kLeastGain) continue;
+      if (lab_.has_time_for(needed_s(move))) return move;
       untried_[settings_text(move.candidate.change)] = move.cost_s;
     }
     return std::nullopt;
@@ -144,7 +160,7 @@ class Search {
   // One process, for as many duels as the script has steps for.
   void duel() {
     bool has_advanced = false;
-    const double reserve = reserve_for_a_move_s();
+    const double reserve = reserve_for_s(bout_->undecided().candidate, true);
     const auto next = [&](const DuelReport& report, double process_s) -> std::optional<DuelOrder> {
       if (!bout_) return std::nullopt;
       bout_->add(report);
@@ -193,7 +209,7 @@ class Search {
   }
 
   void attempt(const Candidate& candidate) {
-    const double reserve = reserve_for_a_move_s();
+    const double reserve = reserve_for_s(candidate, false);
     Trial &rival = best(), &reference = standings_.reference();
     Trial& trial = trials_.all.emplace_back(standings_.on_top_of_the_best(candidate));
     untried_.erase(settings_text(candidate.change));

@@ -78,3 +78,68 @@ def test_libraries_give_exact_counts_and_the_same_outputs(project):
         assert row["same_outputs"], name
         assert row["counts"] == row["true_counts"], name
     assert rows["tiny-gpt2"]["cache_bytes"] == 2 * 2 * (24 + 15) * 32 * 4  # layers, keys and values, tokens, width
+
+
+GENERATING = """
+    import sys
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=99)).eval()
+    for length, beams in ((4, 1), (3, 1), (4, 2)):
+        output = model.generate(torch.ones(1, length).long(), max_new_tokens=5, do_sample=True, num_beams=beams)
+        print(output.add_(0).tolist())
+"""
+
+
+@pytest.mark.long
+def test_recipes_for_generate_keep_its_texts_and_step_aside(project):
+    pytest.importorskip("transformers")
+    script = project.write("generate.py", GENERATING)
+    plain = project.python(script).stdout
+    for name, reason in (("static_cache", "generate() was asked for beams, or for no cache"), ("inference_mode", None)):
+        recipe = project.write(f"{name}.json", json.dumps({"schema": 1, "settings": {name: True}}))
+        assert project.torchpulse("run", "--recipe", recipe, "--out", name, script).stdout == plain
+        (status,) = project.report(name)["recipe"]
+        assert status["state"] != "left out" and status["reason"] == reason
+
+
+NEEDS_ITS_DIGITS = """
+    import torch
+
+    class Difference(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x + 1000) - super().forward(torch.full_like(x, 1000))
+
+    model = Difference(256, 256).eval()
+    with torch.no_grad():
+        while True:
+            model(torch.randn(64, 256))
+"""
+
+
+@pytest.mark.long
+def test_tune_rejects_a_precision_that_moves_the_outputs(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    result = project.json("tune", "--only", "precision", "--json", project.write("serve.py", NEEDS_ITS_DIGITS))
+    (trial,) = (trial for trial in result["trials"] if trial["settings"] == {"precision": "bf16"})
+    assert trial["verdict"] == "diverged" and "the outputs of Difference move by" in trial["detail"]
+
+
+ENDLESS = """
+    import torch
+
+    model, length = torch.nn.Linear(1024, 1024).to("mps"), 1024
+    with torch.no_grad():
+        while length := length + 1:
+            model(torch.ones(length, 1024, device="mps"))
+"""
+
+
+@pytest.mark.long
+def test_check_ends_inference_whose_shapes_never_repeat(project):
+    assert (
+        "stopped"
+        in project.torchpulse("check", project.write("serve.py", ENDLESS), status=None, timeout=300).stdout.lower()
+    )

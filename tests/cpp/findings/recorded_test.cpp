@@ -50,6 +50,23 @@ TEST_P(OnAnH100, TheExpectedGainIsThatOfTheRemedy) {
 
 INSTANTIATE_TEST_SUITE_P(Recorded, OnAnH100, testing::Values("", "-sensors"));
 
+// The figures are those of the scripts' own stopwatches.
+TEST(Recorded, GenerationHasItsRequestsAndPaddingItsGain) {
+  for (const auto& [name, mean_ms] : {std::pair("case-generate", 1507.7), {"case-generate-tuned", 213.86}}) {
+    const Requests requests = analyze(recorded(name).run).requests.value_or(Requests());
+    EXPECT_EQ(requests.count, 6);
+    EXPECT_EQ(requests.output_tokens, 6 * 64);
+    EXPECT_EQ(requests.cache_bytes, 16 * 2 * (512 + 63) * 768 * 2);
+    EXPECT_NEAR(1000 / requests.per_s.value_or(1), mean_ms, 0.01 * mean_ms);
+  }
+  EXPECT_THAT(recorded("case-generate").first().advice, HasSubstr("cache_implementation"));
+  EXPECT_THAT(recorded("case-generate-tuned").first().advice, Not(HasSubstr("cache_implementation")));
+  const Scenario padded = recorded("case-padded_trainer");
+  EXPECT_THAT(padded.problems(), ElementsAre("padding-waste"));
+  EXPECT_THAT(padded.first().advice, HasSubstr("DataCollatorWithPadding"));
+  EXPECT_NEAR(padded.first().expected_speedup.value_or(0), 2.2, 0.5);
+}
+
 TEST(Recorded, EachFaultOfTheScoreboardHasItsCauseAndLine) {
   for (const auto& [name, id, line] : {std::tuple("hand_attention", "slow-kernels", 20),
                                        {"cudnn_benchmark_varying", "shape-churn", 20},

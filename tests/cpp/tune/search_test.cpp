@@ -185,6 +185,32 @@ TEST(Search, SwitchesFindSmallGainsThatTheNoiseBetweenProcessesWouldHide) {
   }
 }
 
+TEST(Search, SmallDuelsInAShortScriptLeaveTimeForTheCompiler) {
+  for (const double start_s : {6, 9, 12, 14}) {
+    SimulatedScript script{.step_s = 0.15, .start_s = start_s, .compile_s = 32, .steps = 60, .window_noise = 0.03};
+    script.speedups = {{"precision=bf16", 6}, {"cuda_graphs", 1.04}, {"compile=reduce-overhead", 1.35}};
+    script.facts.attention = "efficient";
+    script.facts.operators = 900;
+    const Result result = script.tune(120);
+    EXPECT_THAT(settings_text(result.recipe.settings), HasSubstr("compile=reduce-overhead")) << start_s;
+    EXPECT_TRUE(has_bf16(result.recipe.settings)) << start_s;
+  }
+}
+
+TEST(Search, ALateDuelDoesNotCostTheConfirmation) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 3}, {"fused_optimizer", 1.3}}};
+  script.facts.device.type = "cpu";
+  script.facts.can_fuse = true;
+  script.twist = [](const Settings& settings, const Plan&, Measurement& run) {
+    if (has_bf16(settings)) run.summary.phases[Phase::optimizer] = 0.4;
+    if (settings.contains("fused_optimizer")) run.process_s = 1000;
+  };
+  const Result result = script.tune(40);
+  EXPECT_EQ(verdict_on(result, "fused_optimizer"), Verdict::not_confirmed);
+  EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16");
+  EXPECT_TRUE(result.confirmed);
+}
+
 TEST(Search, OnlyTheCulpritOfAStackThatDivergesIsDropped) {
   SimulatedScript script = small_model();
   script.twist = [twist = script.twist](const Settings& settings, const Plan& plan, Measurement& run) {
