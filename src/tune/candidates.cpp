@@ -221,9 +221,9 @@ class Proposer {
     if (has_varying_shapes()) return;
     if (idle >= 0.1) offer({{"cuda_graphs", true}}, 0.8 * idle, "CUDA graphs launch a pass's kernels at once");
     const bool can_compile = !facts_.has_convolutions || backend_.supports(Feature::compile_convolutions);
-    const Settings compile = {{"compile", std::string("default")}};
-    if (can_compile && is_supported(compile, backend_) && !current_.contains("cuda_graphs") && best_.step_s() >= 0.002)
-      add(compile, 0.2 * busy + 0.3 * idle, "compiling fuses small kernels", {{"compile_inference", true}}, true);
+    const Settings compile = {{"compile", std::string("inference")}};
+    if (can_compile && !current_.contains("cuda_graphs") && best_.step_s() >= 0.002)
+      offer(compile, 0.2 * busy + 0.3 * idle, "compiling fuses small kernels");
   }
 
   void propose_cpu() {

@@ -174,10 +174,11 @@ void print_fused(const Value& value, CodeWriter& code) {
 }
 
 Feature compile_feature(const Value& value) {
-  return std::get<std::string>(value) == "default" ? Feature::compile_training : Feature::cuda_graphs;
+  return std::get<std::string>(value) == "reduce-overhead" ? Feature::cuda_graphs : Feature::compile_training;
 }
 
 void print_compile(const Value& value, CodeWriter& code) {
+  if (value == Value(std::string("inference"))) return code.after_options("model.compile()");
   if (code.option(TrainingOption::compile)) {
     code.option(TrainingOption::compile_mode, python_value(value));
     return;
@@ -195,9 +196,6 @@ void print_static_cache(const Value& value, CodeWriter& code) {
 void print_inference_mode(const Value& value, CodeWriter& code) {
   if (value == Value(true)) code.after_options("model.generate = torch.inference_mode()(model.generate)");
 }
-
-// A model that the script compiles needs no more for that.
-void print_nothing(const Value& /*value*/, CodeWriter& /*code*/) {}
 
 void print_recomputing(const Value& value, CodeWriter& code) {
   if (code.option(TrainingOption::gradient_checkpointing)) return;
@@ -287,7 +285,7 @@ const std::vector<SettingSpec>& setting_specs() {
        .needs = always<Feature::pinned_memory>,
        .print = print_option<TrainingOption::pin_memory>},
       {.name = "compile",
-       .values = {.words = {"default", "reduce-overhead"}},
+       .values = {.words = {"default", "reduce-overhead", "inference"}},
        .moves_random_stream = RandomShift::while_training,
        .slow_first_use = FirstUse::compiles,
        .risk = 4,
@@ -299,7 +297,6 @@ const std::vector<SettingSpec>& setting_specs() {
        .risk = 1,
        .needs = always<Feature::graph_replay>,
        .print = print_cuda_graphs},
-      {.name = "compile_inference", .print = print_nothing},
       {.name = "static_cache", .slow_first_use = FirstUse::compiles, .risk = 2, .print = print_static_cache},
       {.name = "inference_mode", .risk = 1, .print = print_inference_mode},
       {.name = "activation_checkpointing", .values = {.lowest = 1, .highest = 100}, .print = print_recomputing},

@@ -102,7 +102,7 @@ def test_recipes_for_generate_keep_its_texts_and_step_aside(project):
         recipe = project.write(f"{name}.json", json.dumps({"schema": 1, "settings": {name: True}}))
         assert project.torchpulse("run", "--recipe", recipe, "--out", name, script).stdout == plain
         (status,) = project.report(name)["recipe"]
-        assert status["state"] != "left out" and status["reason"] == reason
+        assert status["state"] != "left-out" and status["reason"] == reason
 
 
 NEEDS_ITS_DIGITS = """

@@ -14,7 +14,6 @@ from torchpulse._recipe import choice, models, status
 SETTINGS = {
     "static_cache": "the script did not call the generate() of transformers",
     "inference_mode": "the script did not call the generate() of transformers",
-    "compile_inference": "the script called no nn.Module without gradients",  # models.py applies it
 }
 _MOST_SHAPES = 8
 # With these the script sees, or takes part in, what happens inside the call.

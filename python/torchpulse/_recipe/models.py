@@ -92,6 +92,8 @@ class _Model:
         self._plain = compiling.call if own is None else lambda _, *args, **kwargs: own(*args, **kwargs)
         self._is_plain = own is None and not any(hasattr(part, "_orig_mod") for part in module.modules())
         mode = choice.now.get("compile") if self._is_plain else None
+        self._compiles_inference = mode == "inference"
+        mode = "default" if self._compiles_inference else mode
         self._compiled = compiling.Compiled(self._name, mode) if mode else None
         self._replays = mode == "reduce-overhead"
         self._graphs: Any = _Chosen.graphs and _Chosen.graphs.ModelGraphs(self._name, self._plain)
@@ -217,11 +219,7 @@ class _Model:
 
     def _run(self, module: Any, args: Any, kwargs: Any) -> Any:
         # Inference and generation bring shapes of their own, and would be compiled again for little.
-        if (
-            self._compiled
-            and not self._compiled.gave_up
-            and (torch.is_grad_enabled() or choice.now.get("compile_inference"))
-        ):
+        if self._compiled and not self._compiled.gave_up and (torch.is_grad_enabled() or self._compiles_inference):
             try:
                 output = self._compiled(module, *args, **kwargs)
             except torch._dynamo.exc.TorchDynamoException as error:
@@ -229,7 +227,7 @@ class _Model:
                     raise
                 failure = status.error_text(error)
             else:
-                status.used("compile", "compile_inference")
+                status.used("compile")
                 return output
             output = self._plain(module, *args, **kwargs)
             self._compiled.give_up(f"failed to compile with {failure}")
