@@ -42,6 +42,13 @@ def test_requests_and_tokens_are_counted_exactly(project):
         assert reports[name]["requests"]["idle_s"] >= 1.6
     assert "one decoding loop of Decoder" in project.torchpulse("report", "cached").stdout
 
+    project.torchpulse("report", "server", "--html", "page.html")
+    page = (project.folder / "page.html").read_text()
+    assert "one call of Sequential" in page and "Median latency" in page and "Median step" not in page
+    project.torchpulse("export", "cached", "--to", "tensorboard", "--out", "board")
+    (events,) = (project.folder / "board").iterdir()
+    assert events.read_bytes().count(b"requests/first_token_ms") == 3
+
     for name in ("padded", "padded_keys", "padded_index"):
         tokens = reports[name]["tokens"]
         assert tokens["padding_share"] == 0.75, name
@@ -64,7 +71,6 @@ def test_generation_on_the_simulated_mac(simulated_mac):
     requests = report["requests"]
     assert requests["cache_bytes"] == CACHE_BYTES
     assert 0 < requests["first_token_ms"] < requests["median_ms"]
-    assert 0 < requests["bandwidth_share"] < 1
     assert not [finding for finding in report["findings"] if "Pad " in finding["advice"]]
     assert simulated_mac.report("padded")["tokens"]["padding_share"] == 0.75
 

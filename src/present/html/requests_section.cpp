@@ -16,7 +16,7 @@ Html request_tiles(const Requests& requests) {
     all += tile(
         "First token", format_ms(requests.first_token_ms),
         detail(requests.prefill_tokens_per_s, "prefill " + format_number(requests.prefill_tokens_per_s) + " tokens/s"));
-    all += tile("Decoding, tokens a second", format_number(requests.decode_tokens_per_s),
+    all += tile("Tokens/s, decoding", format_number(requests.decode_tokens_per_s),
                 requests.bandwidth_share ? format_share(requests.bandwidth_share) + " of the bandwidth"
                                          : format_count(requests.output_tokens) + " tokens in all");
   }

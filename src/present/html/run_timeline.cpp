@@ -53,6 +53,15 @@ Chart step_time_chart(const Run& run) {
   return chart;
 }
 
+Chart latency_chart(const Rank& rank) {
+  Series series("", nth_colour(0));
+  for (const Request& request : inference_requests(rank)) {
+    if (!request.has(Request::kUnread))
+      series.add(axis_seconds(request.start_ns), static_cast<double>(request.duration_ns) / 1e6);
+  }
+  return {"Latency", "ms", {std::move(series)}, end_of_steps(rank)};
+}
+
 Chart phase_chart(const Rank& rank, const Summary& summary) {
   Chart chart{"Phases", "share", {}, end_of_steps(rank), true};
   std::vector<size_t> shown;
@@ -202,6 +211,11 @@ Timeline run_timeline(const Run& run, const Report& report) {
   const Rank& rank = run.main();
   Timeline timeline{.axis = "time", .to = axis_seconds(run.info.duration_ns)};
   timeline.charts = run_charts(run, report.summary);
+  if (report.hides_steps())
+    std::erase_if(timeline.charts,
+                  [](const Chart& chart) { return chart.title == "Step time" || chart.title == "Phases"; });
+  if (report.infers() && !report.requests->are_unread)
+    timeline.charts.insert(timeline.charts.begin(), latency_chart(rank));
   const double resolution = timeline.to * kMarkResolution;
   timeline.marks = throttle_marks(rank, resolution);
   if (rank.steps.empty()) return timeline;

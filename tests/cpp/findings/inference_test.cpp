@@ -56,6 +56,14 @@ TEST(RequestFigures, TellPrefillFromDecoding) {
   EXPECT_NEAR(requests.decode_tokens_per_s.value_or(0), 250, 1e-6);
 }
 
+TEST(RequestFigures, GiveTheShareOfTheBandwidthOnAKnownGpu) {
+  Scenario s = generating("mps", "");
+  for (Request& request : s.rank().requests) request.weight_bytes = 200'000'000;
+  EXPECT_FALSE(analyze(s.run).requests.value_or(Requests()).bandwidth_share);
+  s.rank().device.name = "Apple M2";  // 100 GB/s
+  EXPECT_NEAR(analyze(s.run).requests.value_or(Requests()).bandwidth_share.value_or(0), 0.5, 0.02);
+}
+
 TEST(IdleServer, HasNotStalledUnlessItStandsInItsModel) {
   const auto standing = [](uint32_t traits, const char* function) {
     Scenario s = serving(traits);

@@ -56,6 +56,13 @@ TEST(Outlook, MakesRoomInTheStatusLineButLeavesTheProblem) {
             "step 12 of 5,000 · 40 s left · 847 samples/s · loss 1.5 · ! input-bound");
 }
 
+TEST(StatusLine, ShowsRequestsOrRealTokens) {
+  Progress progress{.steps = 400, .samples_per_s = 10, .memory_bytes = kGiB, .tokens_per_sample = 30};
+  EXPECT_EQ(status_text(progress, ""), "step 400 · 300 tokens/s · GPU n/a · 1.00 GiB · loss n/a");
+  progress.requests = RequestPace{.count = 7, .median_ms = 250, .tokens_per_s = 40};
+  EXPECT_EQ(status_text(progress, ""), "request 7 · median 250 ms · 40 tokens/s · GPU n/a · 1.00 GiB");
+}
+
 TEST(SmoothedLoss, IsTheMeanOfTheLatestAndHidesNoFault) {
   torchpulse::Run run = paced_run({.steps = 2000});
   std::vector<Step>& steps = run.ranks[0].steps;

@@ -15,6 +15,17 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
+TEST(Metrics, HaveRequestsOnlyWhereThereAreAny) {
+  top::Scene scene = top::scenes::nvidia();
+  EXPECT_THAT(Exporter().render(scene), Not(HasSubstr("run_request")));
+  scene.runs[0].ranks[0].requests = RequestPace{.count = 7, .median_ms = 250, .tokens_per_s = 40};
+  for (const char* line : {R"(torchpulse_run_requests_total{run="20260101-120000-train",rank="0"} 7)",
+                           R"(torchpulse_run_request_median_seconds{run="20260101-120000-train",rank="0"} 0.25)",
+                           R"(torchpulse_run_tokens_per_second{run="20260101-120000-train",rank="0"} 40)"}) {
+    EXPECT_THAT(split(Exporter().render(scene), '\n'), testing::Contains(line));
+  }
+}
+
 TEST(Metrics, AreInBaseUnits) {
   const std::string text = Exporter().render(top::scenes::nvidia());
   for (const char* line : {
