@@ -110,6 +110,8 @@ TEST(Metrics, AreThoseThatAreDocumentedAndQueried) {
   top::Scene full = top::scenes::nvidia();
   full.reading.gpus[0].bandwidth_gb_s = full.reading.gpus[0].memory_allocated_bytes.emplace(1);
   full.runs[0].ranks[0].reserved_bytes = full.runs[0].ranks[0].process_bytes = 1;
+  full.runs[0].ranks[0].requests = RequestPace{1, 1, 1, 1, 1};
+  full.runs[0].ranks[0].padding_share = 1;
   const auto served = names_in(Exporter().render(full) + Exporter().render(top::scenes::apple()));
   EXPECT_THAT(names_of("docs/prometheus.md"), testing::ContainerEq(served));
   EXPECT_THAT(names_of("deploy/alerts.yml"), testing::IsSubsetOf(served));
