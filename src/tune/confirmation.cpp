@@ -73,7 +73,8 @@ Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
         winner.runs.empty() ? gain_by_duels(standings) : standings.trials.fair_gain(standings.baseline(), winner);
     // After a retreat, what remains has passed only a check that was just shown not to be enough.
     const bool is_unchecked = has_retreated && winner.runs.size() == old_runs;
-    if (gain.low() > kLeastSureGain && !is_unchecked) return {gain, fresh_runs(winner) > 0};
+    const bool is_doubtful = winner.runs.empty() && gain.factor < kClearGain;
+    if (gain.low() > kLeastSureGain && !is_unchecked && !is_doubtful) return {gain, fresh_runs(winner) > 0};
     if (turns == Turns::cut && gain.factor >= kLeastGain) {
       standings.reject_all(Verdict::not_confirmed, "too little time was left to tell its gain from the noise");
     } else {

@@ -63,6 +63,7 @@ void print_attention(const Value& value, CodeWriter& code) {
 void print_cuda_graphs(const Value& value, CodeWriter& code) {
   if (value == Value(false)) return;
   code.after_options("model = torch.cuda.make_graphed_callables(model, (sample_inputs,))");
+  code.after_options("# If the model runs under autocast, so must that line, with cache_enabled=False.");
   code.after_options(
       "# Make the optimizer with fused=True and capturable=True, and capture its step in torch.cuda.graph.");
   code.caution(

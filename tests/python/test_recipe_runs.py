@@ -18,6 +18,9 @@ RECIPES = [
 COMPILING = {"compile": "default"}
 # test_fit.py has these.
 FITTING = {"activation_checkpointing": 50, "micro_batches": 2, "expandable_segments": True, "flush_cache_above": 1}
+# tune_settings_cases.py and graph_cases.py have these.
+CURES = dict.fromkeys(["gc_collect", "empty_cache", "detect_anomaly", "launch_blocking"], False) | {"max_threads": 8}
+FOR_CUDA = {"cuda_graphs": True, "attention": "flash"}
 
 
 def late_differences(project, settings, *uses):
@@ -71,7 +74,9 @@ def test_the_printed_code_compiles_as_the_recipe_does(project):
 def test_every_setting_is_tested_here_and_reports_its_state(project):
     refusal = project.torchpulse("tune", "--resolve", "-", input='{"settings": {"?": 1}}', status=2).stderr
     names = re.search("use (.*)", refusal)[1].split(", ")
-    settings = {name: value for recipe in (*RECIPES, COMPILING, FITTING) for name, value in recipe.items()}
+    settings = {
+        name: value for recipe in (*RECIPES, COMPILING, FITTING, CURES, FOR_CUDA) for name, value in recipe.items()
+    }
     assert sorted(settings) == names
 
     project.write("recipe.json", json.dumps({"settings": settings}))

@@ -188,9 +188,10 @@ def test_graphs_work_or_fall_back(project):
     assert len(faults) > 40 and {name: fault for name, fault in faults.items() if fault} == {}
 
 
+@pytest.mark.long
 def test_habits_are_cured_by_switching_inside_one_process(project):
     project.write("train.py", HABITS)
-    result = project.json("tune", "--json", "--only", "gc_collect,detect_anomaly", "--budget", "28", "train.py")
+    result = project.json("tune", "--json", "--only", "gc_collect,detect_anomaly", "--budget", "90", "train.py")
     assert result["settings"] == {"detect_anomaly": False, "gc_collect": False} and result["speedup_interval"][0] > 1
     assert all(trial["switched"] for trial in result["trials"][1:])
     assert len(list(Path(project.folder, result["recipe"]).parent.glob("trial-logs/*switching.log"))) == 1

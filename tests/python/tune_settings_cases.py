@@ -441,6 +441,24 @@ def case_cures_hold_against_the_scripts_own_calls():
     assert torch.get_num_threads() == 1
 
 
+def case_launches_are_unblocked_before_cuda_starts():
+    if not hasattr(torch._C, "_cuda_getDeviceCount"):
+        return
+    torchpulse.apply({"launch_blocking": False})
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    torch.cuda.is_available()
+    assert "CUDA_LAUNCH_BLOCKING" not in os.environ
+
+
+def case_a_line_empties_the_cache_only_now_and_then():
+    flushes = []
+    torch.cuda.empty_cache = lambda: flushes.append(1)
+    torchpulse.apply({"empty_cache": False})
+    for _ in range(10):
+        torch.cuda.empty_cache()
+    assert len(flushes) == 1
+
+
 def case_attention_is_preferred_only_inside_the_model():
     if not hasattr(torch._C, "_get_sdp_priority_order"):
         return
