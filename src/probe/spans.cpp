@@ -77,6 +77,7 @@ bool after_step() {
     if (!end_look(is_spoiled ? 0 : loops::LookSchedule::kSteps)) return false;
   }
   if (!tick(time_ns)) return false;
+  if (now.labels_buffers) buffers::label(Call::item);  // a loop of reads alone enters no span
   open_backlog();
   return action != Action::begin || call_back(state.callbacks.begin_look.get());
 }

@@ -123,7 +123,7 @@ if __name__ == "__main__":
             )
             lifecycle._current.adapter = Cuda(stand_in, torch.device("cuda", 0))
             lifecycle._current._work_devices.add("cuda")
-            hooks.hook_cuda_graphs(Graph, lambda: lifecycle._stop_tracing(False))
+            hooks.hook_cuda_graphs(Graph, lifecycle._stop_tracing)
             loss = loop()
         results[name] = {"loss": loss, "attached": cupti.fake_is_attached()}
     print(json.dumps(results))

@@ -25,7 +25,6 @@ from torch.utils.checkpoint import checkpoint
 
 import torchpulse
 from torchpulse import _recipe
-from torchpulse._devices.kernel_windows import KernelWindows
 from torchpulse._recipe import status
 from torchpulse._recipe.graphs import device, model, optimizer, passes, upkeep
 
@@ -363,10 +362,6 @@ def optimizer_is_replayed():
     return None if counts["steps"] >= STEPS // 2 else f"{counts}: {status.warnings}"
 
 
-def recipes_own_graphs_are_not_traced():
-    return None if DEVICE == "cpu" or KernelWindows.yielded else "kernels may still be traced"
-
-
 def deleted_model_is_freed():
     gc.collect()
     gc.disable()
@@ -416,7 +411,6 @@ if __name__ == "__main__":
     checks |= {name: lambda case=case: fault(*case) for name, case in FALL_BACK.items()}
     others = (
         optimizer_is_replayed,
-        recipes_own_graphs_are_not_traced,
         deleted_model_is_freed,
         audit_finds_hidden_state,
         failed_capture_leaves_cuda_usable,

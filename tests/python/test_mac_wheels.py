@@ -18,7 +18,7 @@ FOR_CUDA = re.compile(r"_cuda_|CUDA|NVIDIA|STATUS_ALLOC_FAILED|error: out of mem
 OF_OTHER_LIBRARIES = {
     *("_SimpleCData", "_bootstrap_inner", "_callback", "_current_frames", "_default_context", "_exit", "_target"),
     *("_ipython_magic_output_can_be_silenced", "_mmap", "_rand", "_original_forward"),
-    *("_filename_map", "_finalizer_registry", "_inheriting", "_on_"),
+    *("_filename_map", "_finalizer_registry", "_inheriting", "_on_", "_get_running_loop"),
 }
 SAID_BY_THE_SYSTEM = {"Cannot allocate memory", "std::bad_alloc", "signal: Killed", "SIGKILL", "MemoryError"}
 SAID_BY_METAL = {"Insufficient Memory", "Impacting Interactivity", "GPU Hang", "GPU Timeout", "victim of GPU error"}
@@ -27,6 +27,10 @@ ONLY_IN = {
     "torch.accelerator": NEWEST,
     "_accelerator_setAllocatorSettings": NEWEST,
     "torch.amp.is_autocast_available": NEWEST,
+    **dict.fromkeys(["_SDPBackend", "torch._C._SDPBackend"], NEWEST),
+    **dict.fromkeys(["_get_sdp_priority_order", "torch._C._get_sdp_priority_order"], NEWEST),
+    **dict.fromkeys(["torch._C._storage_Use_Count", "torch.utils._pytree.tree_leaves"], NEWEST),
+    "torch.get_autocast_dtype": NEWEST,
     "_is_fx_tracing_flag": OLDEST,
     "PYTORCH_MPS_FAST_MATH": NEWEST,
     "PYTORCH_MPS_PREFER_METAL": NEWEST,

@@ -23,7 +23,12 @@ CASES = {
     "small_batch": (1000, {}, "launch-bound", "loss = F.cross_entropy"),
     "polyfit": (1500, {}, "launch-bound", ("error = ", "w -= ")),
     # Its model is too small for a GPU, which costs more than its calls to CUDA do.
-    "cuda_habits": (300, {"cpu_slowdown": 1}, "launch-bound", "loss = F.cross_entropy"),
+    "cuda_habits": (
+        300,
+        {"cpu_slowdown": 1, "gflops": 200, "bandwidth": 100},
+        "launch-bound",
+        "loss = F.cross_entropy",
+    ),
 }
 
 # One import of PyTorch serves all of them.

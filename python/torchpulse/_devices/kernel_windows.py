@@ -11,7 +11,7 @@ from torchpulse import _probe
 class KernelWindows:
     """A window is traced, then waits for its kernels to finish, and then for a moment when detaching costs nothing."""
 
-    # The script's own profiler ends tracing for the life of the process.
+    # A profiler of the script's, or a CUDA graph, ends tracing for the life of the process.
     yielded = False
 
     def __init__(self, torch: Any, device: Any) -> None:

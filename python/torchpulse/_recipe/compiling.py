@@ -11,7 +11,6 @@ import torch
 
 from torchpulse._guest import patch
 from torchpulse._recipe import status
-from torchpulse._recipe.graphs.untraced import end_kernel_tracing
 from torchpulse._recorder.describe import autocast_dtype
 
 _numbers = itertools.count()
@@ -42,8 +41,6 @@ class Compiled:
     def __call__(self, module: Any, *args: Any, **kwargs: Any) -> Any:
         if self._function is None:
             _prepare_compiler()
-            if self._mode == "reduce-overhead":
-                end_kernel_tracing()
             # The compiler counts recompilations for each code object and gives up at eight, so each model gets its own.
             code = call.__code__.replace(co_name=f"model_{next(_numbers)}")
             self._function = torch.compile(types.FunctionType(code, globals()), mode=self._mode)

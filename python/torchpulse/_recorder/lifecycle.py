@@ -248,10 +248,10 @@ def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     return True
 
 
-def _stop_tracing(for_good: bool) -> None:
+def _stop_tracing() -> None:
     from torchpulse._devices.kernel_windows import KernelWindows
 
-    KernelWindows.yielded |= for_good
+    KernelWindows.yielded = True
     if _current is not None and _probe.recording():
         _current.adapter.stop_tracing()
 

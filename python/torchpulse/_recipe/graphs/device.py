@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from torchpulse._guest import patch
-from torchpulse._recipe.graphs.untraced import end_kernel_tracing
 from torchpulse._recipe.graphs.upkeep import Unfit
 
 TYPE = "cuda"
@@ -95,7 +94,6 @@ class Lane:
     def __init__(self) -> None:
         if len(_Process.lanes) >= _MOST_LANES:
             raise Unfit("needs too many different graphs")
-        end_kernel_tracing()
         # A stream of its own, since a graph that is destroyed may take the stream's cuBLAS workspace with it.
         idle = _Process.idle_streams.setdefault(torch.cuda.current_device(), [])
         self._stream = idle.pop() if idle else torch.cuda.Stream(priority=-1)
