@@ -63,8 +63,8 @@ class FitSearch {
     }
     // Two more processes are kept for the comparison of the losses.
     if (!runs_.empty() && !lab_.has_time_for(3 * process_s_)) return false;
-    const std::string purpose = settings.empty() ? "the script as it is" : settings_text(settings);
-    const Measurement& run = runs_.emplace_back(lab_.run_to_a_stop(purpose, {.settings = settings}, kFitPlan));
+    const Measurement& run =
+        runs_.emplace_back(lab_.run_to_a_stop(trial_name(settings), {.settings = settings}, kFitPlan));
     if (runs_.size() == 1) learn_from_baseline(run);
     FitTrial& trial = result_.trials.emplace_back(FitTrial{std::move(settings), verdict_of(run), run.detail});
     if (run.outcome == Outcome::out_of_memory) trial.detail.clear();
@@ -138,7 +138,7 @@ class FitSearch {
     for (const int64_t parts : {4, 16}) {
       if (!reference_->empty() || !lab_.has_time_for(2 * process_s_)) break;
       result_.guard_parts = parts;
-      const Measurement run = run_in_parts("the script as it is", {}, "");
+      const Measurement run = run_in_parts(trial_name({}), {}, "");
       if (run.ok()) reference_ = run.losses;
       if (run.outcome != Outcome::out_of_memory) break;
     }

@@ -76,4 +76,8 @@ std::string settings_text(const Settings& settings) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::string trial_name(const Settings& settings) {
+  return settings.empty() ? "the script as it is" : settings_text(settings);
+}
+
 }  // namespace torchpulse::tune

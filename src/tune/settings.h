@@ -34,5 +34,7 @@ Json settings_json(const Settings& settings);
 std::string value_text(const Value& value);
 // "fused_optimizer, precision=bf16"
 std::string settings_text(const Settings& settings);
+// The same, or "the script as it is" if there are none.
+std::string trial_name(const Settings& settings);
 
 }  // namespace torchpulse::tune

@@ -17,9 +17,7 @@ constexpr double kWarmupS = 3;
 // The longest timed stretch, in usual ones: for a script whose steps are slow.
 constexpr double kLongestStretch = 4;
 
-std::string name_of(const Trial& trial) {
-  return trial.settings.empty() ? "the script as it is" : settings_text(trial.settings);
-}
+std::string name_of(const Trial& trial) { return trial_name(trial.settings); }
 
 std::string reseed_between(const Trial& trial, const Trial& reference) {
   Settings change = trial.settings;

@@ -28,13 +28,10 @@ def _set_random_state(state: tuple[Any, ...]) -> None:
 
 
 def _copy_of(attributes: dict[str, Any], changing: set[str]) -> dict[str, Any]:
-    copied = {
-        name: value.copy()
-        if type(value) in (list, dict) and value and name not in ("_modules", "_parameters")
-        else value
-        for name, value in attributes.items()
-    }
-    copied |= {name: [] for name, value in attributes.items() if type(value) is list and not value}
+    copied = dict(attributes)
+    for name, value in attributes.items():
+        if type(value) is list or (type(value) is dict and value and name not in ("_modules", "_parameters")):
+            copied[name] = value.copy()
     copied["_buffers"] = {
         name: buffer.clone() if buffer is not None and (buffer.numel() <= _SMALL_BUFFER or name in changing) else buffer
         for name, buffer in attributes["_buffers"].items()

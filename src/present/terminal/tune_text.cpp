@@ -144,16 +144,12 @@ std::string how_to_use(const std::string& use, const std::vector<std::string>& c
   return text;
 }
 
-std::string fit_trial_name(const FitTrial& trial) {
-  return trial.settings.empty() ? "the script as it is" : settings_text(trial.settings);
-}
-
 }  // namespace
 }  // namespace tune
 
 std::string tune_verdict_line(const tune::FitTrial& trial, const Terminal& terminal) {
   const bool fits = trial.verdict == tune::Verdict::accepted;
-  return fmt::format("{}: {}{}", tune::fit_trial_name(trial),
+  return fmt::format("{}: {}{}", tune::trial_name(trial.settings),
                      fits ? terminal.paint(Ink::green, "fits") : tune::verdict_text(trial.verdict, terminal),
                      trial.memory_bytes ? ", " + format_bytes(trial.memory_bytes) : "");
 }
@@ -167,7 +163,7 @@ std::string fit_text(const tune::FitResult& result, const std::string& use, cons
     const std::string start = figures(tune::duration_text(trial.step_s), format_bytes(trial.memory_bytes));
     text += tune::hanging(start + tune::verdict_text(trial.verdict, terminal, tune::kVerdictColumns) + "  ",
                           display_width(start) + tune::kVerdictColumns + 2,
-                          tune::with_detail(tune::fit_trial_name(trial), trial.detail), terminal);
+                          tune::with_detail(tune::trial_name(trial.settings), trial.detail), terminal);
   }
   const std::vector<std::string> sentences = result.sentences();
   text += '\n' + terminal.paint(Ink::bold, tune::paragraph(sentences.front(), terminal));
