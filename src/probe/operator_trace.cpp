@@ -4,6 +4,7 @@
 
 #include "probe/layer_names.h"
 #include "probe/operator_calls.h"
+#include "probe/process_size.h"
 #include "probe/spans.h"
 #include "probe/tables.h"
 
@@ -125,11 +126,23 @@ void on_enter(const void* call, const char* name, std::span<const void* const> i
   });
 }
 
+// The storages that a look keeps weakly lie between the blocks of freed CPU tensors, which glibc then cannot use again.
+void keep_heap_small() {
+  constexpr int64_t kEvery = 20 * kMillisecond;
+  static std::atomic<int64_t> due_ns{0};
+  if (now_ns() < due_ns) return;
+  trim_heap();
+  due_ns = now_ns() + kEvery;
+}
+
 void on_leave(const void* call, std::span<const void* const> outputs) {
   if (ThreadState* thread = own_state()) {
+    bool traces_cpu = false;
     with_look(*thread, [&](trace::Look& look, trace::Caller& caller) {
       look.leave(caller, call, FactList(outputs).all(), now_ns());
+      traces_cpu = tracing.device.type == kCpuDevice;
     });
+    if (traces_cpu) keep_heap_small();
   }
 }
 
