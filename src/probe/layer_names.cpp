@@ -1,5 +1,6 @@
 #include "probe/layer_names.h"
 
+#include <algorithm>
 #include <vector>
 
 namespace torchpulse::probe {
@@ -18,6 +19,17 @@ std::vector<std::pair<std::string, PyObject*>> children_of(PyObject* module) {
     if (child != Py_None) children.emplace_back(text_of(key), child);
   }
   return children;
+}
+
+std::string without_number(const std::string& key) { return key.substr(0, key.find_last_not_of("0123456789") + 1); }
+
+// As "layer_0" to "layer_11" in a container of their own. Attributes such as "fc1" and "fc2" differ in their job.
+bool are_named_blocks(const std::vector<std::pair<std::string, PyObject*>>& children) {
+  return children.size() > 1 && !children_of(children[0].second).empty() &&
+         std::all_of(children.begin(), children.end(), [&children](const auto& child) {
+           return without_number(child.first) == without_number(children[0].first) &&
+                  Py_TYPE(child.second) == Py_TYPE(children[0].second);
+         });
 }
 
 }  // namespace
@@ -43,15 +55,13 @@ void LayerNames::add(PyObject* module, const std::string& path, int depth) {
   const auto children = children_of(module);
   std::unordered_map<PyTypeObject*, size_t> counts;
   for (const auto& child : children) ++counts[Py_TYPE(child.second)];
+  const bool are_blocks = are_named_blocks(children);
   for (const auto& [key, child] : children) {
     const auto known = names_.find(child);
     if (depth == kDeepest || (known != names_.end() && known->second.type == Py_TYPE(child))) continue;
-    const size_t alike = key.find_first_not_of("0123456789") == std::string::npos ? counts[Py_TYPE(child)] : 1;
-    add(child,
-        path + '.' +
-            (alike == 1                 ? key
-             : alike == children.size() ? "*"
-                                        : class_name_of(child) + '*'),
+    const std::string stem = without_number(key);
+    const size_t alike = stem.empty() || are_blocks ? counts[Py_TYPE(child)] : 1;
+    add(child, path + '.' + (alike == 1 ? key : (alike == children.size() ? stem : class_name_of(child)) + '*'),
         depth + 1);
   }
 }
