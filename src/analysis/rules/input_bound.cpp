@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/rules/lost_time.h"
+#include "analysis/rules/memory_causes.h"
 #include "analysis/rules/own_work.h"
 #include "analysis/rules/rules.h"
 #include "analysis/rules/slow_code.h"
@@ -111,7 +112,11 @@ std::string worker_advice(const RuleInput& input, const WorkerCosts& costs, cons
         "stop. Make it once, before the loop, and only then raise {} to {}{}.{} If you cannot, {}",
         format_duration(costs.cycle(answer.workers)), option.name, count, words.options, preconditions, words.instead);
   }
-  std::string advice = fmt::format("{} {}{}.{}", words.lead, option.phrase(count), words.options, preconditions);
+  std::string advice = copied_by_workers(input)
+                           ? "First stop the workers from copying the dataset (see memory-growth), since each further "
+                             "one would take as much memory again. "
+                           : "";
+  advice += fmt::format("{} {}{}.{}", words.lead, option.phrase(count), words.options, preconditions);
   if (costs.kind.stops_slowly) {
     advice +=
         fmt::format(" Starting and stopping them takes up to {}, {}.", format_duration(costs.cycle(answer.workers)),

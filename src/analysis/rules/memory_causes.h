@@ -1,4 +1,4 @@
-// Causes of high memory that have a finding of their own, and that `out-of-memory` also names.
+// Causes of high memory that have a finding of their own, and that other findings must mind.
 #pragma once
 
 #include "analysis/finding.h"
@@ -13,5 +13,8 @@ std::string no_grad_advice(const RuleInput& input);
 // fragmentation.cpp
 bool fragments_filled_memory(const RuleInput& input);
 std::string fragmentation_advice(const RuleInput& input);
+
+// worker_memory.cpp. The bytes, if a dataset of Python objects makes each worker copy many.
+std::optional<int64_t> copied_by_workers(const RuleInput& input);
 
 }  // namespace torchpulse::rules

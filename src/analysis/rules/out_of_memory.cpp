@@ -80,15 +80,15 @@ std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& not
   if (input.rank.source == StepSource::forward && note.failed_in == "forward" && !note.batch_size) return "";
   if (note.failed_in != "update" && (needed < kNoRoomLeft * limit || (has_state && !(note.optimizer_bytes > 0))))
     return "";
+  // Only on CUDA does an optimizer update all tensors at once unless it is told not to.
+  const bool copies_state = note.failed_in == "update" && input.on_cuda() && optimizer && optimizer->fused.is_false();
   return fmt::format(
       "The weights, their gradients and the optimizer's state {} about {} whatever the batch. {}Train fewer weights "
-      "(LoRA, "
-      "frozen layers), or use an optimizer with less state, such as Adafactor.",
+      "(LoRA, frozen layers), or use an optimizer with less state, such as Adafactor.",
       optimizer ? "need" : "will need, with Adam,", format_bytes(needed),
-      note.failed_in == "update" && optimizer && optimizer->fused.is_false()
-          ? "Pass fused=True or foreach=False to the optimizer, which then makes no copies of them. If that is not "
-            "enough: "
-          : "");
+      copies_state ? "Pass fused=True or foreach=False to the optimizer, which then makes no copies of them. If that "
+                     "is not enough: "
+                   : "");
 }
 
 std::string advice_by_account(const RuleInput& input) {
