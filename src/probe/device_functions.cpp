@@ -69,8 +69,8 @@ Ref holders_of(const trace::Look& look, const trace::MemoryMoment& moment) {
   return list;
 }
 
-PyObject* py_end_trace(PyObject*, PyObject* free_weak_reference) {
-  const std::shared_ptr<trace::Look> look = operators::end(free_weak_reference);
+PyObject* py_end_trace(PyObject*, PyObject*) {
+  const std::shared_ptr<trace::Look> look = operators::end();
   if (!look || look->operators().empty() || !look->is_complete() || !look->storages.is_complete()) return new_none();
   const trace::MemoryMoment peak = look->storages.at_peak(), batch = look->storages.at_peak_of_batch();
   const Ref holders = holders_of(*look, peak);
@@ -147,7 +147,7 @@ PyMethodDef* device_functions() {
       {"learn_tensors", py_learn_tensors, METH_VARARGS},
       {"learn_operators", py_learn_operators, METH_VARARGS},
       {"begin_trace", py_begin_trace, METH_VARARGS},
-      {"end_trace", py_end_trace, METH_O},
+      {"end_trace", py_end_trace, METH_NOARGS},
       {"forget_trace", py_action<operators::forget>, METH_NOARGS},
       {"begin_empty_window", py_begin_empty_window, METH_NOARGS},
       {"end_empty_window", py_end_empty_window, METH_O},

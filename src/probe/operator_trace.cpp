@@ -4,7 +4,6 @@
 
 #include "probe/layer_names.h"
 #include "probe/operator_calls.h"
-#include "probe/process_size.h"
 #include "probe/spans.h"
 #include "probe/tables.h"
 
@@ -116,33 +115,40 @@ class FactList {
   size_t size_;
 };
 
+// What is left of a freed storage is small, but lies between the CPU's tensors. glibc then cannot use their room again,
+// and the heap would grow by all that a look's steps allocate.
+void let_go_of_freed_storages(ThreadState& thread, bool at_node) {
+  std::vector<const void*> freed;
+  with_look(thread, [&](trace::Look& look, trace::Caller& caller) {
+    // Further inside PyTorch, the thread may hold a lock for which the GIL's holder waits.
+    if (tracing.device.type == kCpuDevice && (at_node || caller.is_in_python())) freed = look.storages.take_pins();
+  });
+  if (freed.empty()) return;
+  const PyGILState_STATE gil = PyGILState_Ensure();
+  {
+    const HeldError held;
+    for (const void* storage : freed) layout.free_weak_reference(storage);
+  }
+  PyGILState_Release(gil);
+}
+
 void on_enter(const void* call, const char* name, std::span<const void* const> inputs) {
   ThreadState* thread = own_state();
   if (!thread || !name || is_ignored(*thread)) return;
-  const auto entry = entry_now(*thread, !std::string_view(name).starts_with("autograd::"));
+  const bool is_node = std::string_view(name).starts_with("autograd::");
+  if (thread->is_training_thread) let_go_of_freed_storages(*thread, is_node);
+  const auto entry = entry_now(*thread, !is_node);
   if (!entry) return;
   with_look(*thread, [&](trace::Look& look, trace::Caller& caller) {
     look.enter(caller, call, look.name_number(name), FactList(inputs).all(), *entry);
   });
 }
 
-// The storages that a look keeps weakly lie between the blocks of freed CPU tensors, which glibc then cannot use again.
-void keep_heap_small() {
-  constexpr int64_t kEvery = 20 * kMillisecond;
-  static std::atomic<int64_t> due_ns{0};
-  if (now_ns() < due_ns) return;
-  trim_heap();
-  due_ns = now_ns() + kEvery;
-}
-
 void on_leave(const void* call, std::span<const void* const> outputs) {
   if (ThreadState* thread = own_state()) {
-    bool traces_cpu = false;
     with_look(*thread, [&](trace::Look& look, trace::Caller& caller) {
       look.leave(caller, call, FactList(outputs).all(), now_ns());
-      traces_cpu = tracing.device.type == kCpuDevice;
     });
-    if (traces_cpu) keep_heap_small();
   }
 }
 
@@ -191,7 +197,7 @@ void add_tensor(const void* tensor, trace::MemoryPart part) {
     with_present_look([&](trace::Look& look) { look.storages.add(layout.facts(tensor, tracing.device), part); });
 }
 
-std::shared_ptr<trace::Look> end(PyObject* free_weak_reference) {
+std::shared_ptr<trace::Look> end() {
   if (may_change_callbacks()) operator_calls::stop_listening();
   state.now.is_traced = false;
   std::shared_ptr<trace::Look> look;
@@ -203,10 +209,7 @@ std::shared_ptr<trace::Look> end(PyObject* free_weak_reference) {
   tracing.layer_names = {};
   if (!look) return nullptr;
   look->close(now_ns());
-  for (const trace::StorageLog::Block& block : look->storages.blocks()) {
-    const Ref address = quietly(PyLong_FromVoidPtr(const_cast<void*>(block.storage)));
-    if (address) quietly(PyObject_CallFunctionObjArgs(free_weak_reference, address.get(), nullptr));
-  }
+  for (const void* storage : look->storages.take_pins()) layout.free_weak_reference(storage);
   return look;
 }
 

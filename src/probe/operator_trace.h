@@ -15,8 +15,8 @@ namespace torchpulse::probe::operators {
 void begin(TensorDevice device);
 // Tensors that were there before the look.
 void add_tensor(const void* tensor, trace::MemoryPart part);
-// `free_weak_reference` is PyTorch's. Returns the look, which is null if there was none.
-std::shared_ptr<trace::Look> end(PyObject* free_weak_reference);
+// Returns the look, which is null if there was none.
+std::shared_ptr<trace::Look> end();
 // Null between looks.
 std::shared_ptr<trace::Look> present_look();
 // In a forked child.

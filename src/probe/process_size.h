@@ -12,7 +12,4 @@ struct ProcessSize {
 
 ProcessSize process_size();
 
-// Hands the heap's free pages back to the system.
-void trim_heap();
-
 }  // namespace torchpulse::probe

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <array>
@@ -20,12 +19,6 @@ ProcessSize process_size() {
   rusage usage{};
   if (getrusage(RUSAGE_THREAD, &usage) == 0) size.peak_bytes = usage.ru_maxrss * 1024;
   return size;
-}
-
-void trim_heap() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 
 }  // namespace torchpulse::probe

@@ -11,7 +11,4 @@ ProcessSize process_size() {
   return {static_cast<int64_t>(usage.ri_phys_footprint), static_cast<int64_t>(usage.ri_lifetime_max_phys_footprint)};
 }
 
-// Its allocator keeps small and large blocks apart.
-void trim_heap() {}
-
 }  // namespace torchpulse::probe

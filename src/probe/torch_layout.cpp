@@ -80,6 +80,7 @@ bool TorchLayout::learn_weak_count(const Samples& samples) {
   if (index == 0 || index == expected.size() || expected[0] == 0 || expected[0] > 16) return false;
   ++expected[index];
   weak_count_ = kStrongCount + 4 * index;
+  free_weak_reference_ = Ref::borrow(samples.free_weak_reference).release();
   return raised == expected;
 }
 
@@ -101,6 +102,11 @@ trace::TensorFacts TorchLayout::facts(const void* tensor, TensorDevice wanted) c
 
 void TorchLayout::take_weak_reference(const void* storage) const {
   __atomic_add_fetch(count_at(storage, weak_count_), 1, __ATOMIC_ACQ_REL);
+}
+
+void TorchLayout::free_weak_reference(const void* storage) const {
+  const Ref address = quietly(PyLong_FromVoidPtr(const_cast<void*>(storage)));
+  if (address) quietly(PyObject_CallFunctionObjArgs(free_weak_reference_, address.get(), nullptr));
 }
 
 bool TorchLayout::is_alive(const void* storage) const {

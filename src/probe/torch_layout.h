@@ -68,6 +68,8 @@ class TorchLayout {
   // A weak reference keeps a storage's address, and not its memory. The caller must hold a tensor of it.
   void take_weak_reference(const void* storage) const;
   bool is_alive(const void* storage) const;
+  // It needs the GIL.
+  void free_weak_reference(const void* storage) const;
 
  private:
   // From the rank: five lengths and five strides, the offset in the storage, the elements and the data type.
@@ -79,6 +81,7 @@ class TorchLayout {
   size_t in_object_ = 0;                          // of the Python object
   size_t storage_ = 0, rank_ = 0, device_ = 0;    // of a tensor
   size_t data_ = 0, bytes_ = 0, weak_count_ = 0;  // of a storage
+  PyObject* free_weak_reference_ = nullptr;
 };
 
 inline TorchLayout layout;

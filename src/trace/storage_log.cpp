@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace torchpulse::trace {
 
@@ -31,16 +32,33 @@ void StorageLog::update() {
   if (added_bytes_ * kFineness > alive_bytes_) take_census();
 }
 
-void StorageLog::close() { take_census(); }
+void StorageLog::close() {
+  take_census();
+  unneeded_.insert(unneeded_.end(), alive_.begin(), alive_.end());
+  alive_.clear();
+}
+
+std::vector<const void*> StorageLog::take_pins() {
+  std::vector<const void*> storages;
+  for (const size_t index : unneeded_) {
+    storages.push_back(std::exchange(blocks_[index].storage, nullptr));
+    by_storage_.erase(storages.back());
+  }
+  unneeded_.clear();
+  return storages;
+}
 
 void StorageLog::take_census() {
   alive_bytes_ = added_bytes_ = 0;
   std::erase_if(alive_, [this](size_t index) {
     Block& block = blocks_[index];
-    const bool is_alive = access_.is_alive(block.storage);
-    if (is_alive) alive_bytes_ += block.bytes;
-    if (!is_alive) block.died = censuses_;
-    return !is_alive;
+    if (access_.is_alive(block.storage)) {
+      alive_bytes_ += block.bytes;
+      return false;
+    }
+    block.died = censuses_;
+    unneeded_.push_back(index);
+    return true;
   });
   ++censuses_;
 }

@@ -29,7 +29,7 @@ class StorageLog {
     bool (*is_alive)(const void* storage);
   };
   struct Block {
-    const void* storage = nullptr;
+    const void* storage = nullptr;  // until its pin is handed back
     int64_t bytes = 0;
     MemoryPart part = MemoryPart::other;
     bool grows_with_batch = false;
@@ -47,6 +47,8 @@ class StorageLog {
   void update();
   // The last census.
   void close();
+  // The storages whose pins the caller must now undo: those found freed, or all once the log is closed.
+  std::vector<const void*> take_pins();
 
   MemoryMoment at_peak() const;
   // The moment that a larger batch would make the peak.
@@ -64,7 +66,7 @@ class StorageLog {
   Access access_;
   std::vector<Block> blocks_;
   std::unordered_map<const void*, size_t> by_storage_;
-  std::vector<size_t> alive_;
+  std::vector<size_t> alive_, unneeded_;
   int32_t censuses_ = 0;
   int64_t alive_bytes_ = 0, added_bytes_ = 0;  // at the last census, and since
 };

@@ -5,9 +5,12 @@ import contextlib
 import gc
 import hashlib
 import json
+import re
 import sys
 import threading
 import weakref
+from collections import OrderedDict
+from pathlib import Path
 
 import torch
 import torch._dynamo
@@ -142,6 +145,35 @@ def steps_in_backward():
         loss.backward()
 
 
+def with_named_blocks():
+    def block():
+        return nn.Sequential(nn.Linear(256, 256), nn.Tanh())
+
+    body = nn.Sequential(OrderedDict((f"layer_{number}", block()) for number in range(3)))
+    head = nn.Sequential(OrderedDict(act1=nn.Tanh(), act2=nn.Tanh()))
+    model = nn.Sequential(OrderedDict(body=body, head=head))
+    for _ in range(STEPS):
+        model(torch.ones(512, 256)).sum().backward()
+
+
+def heap_growth():
+    """The MiB of heap that the steps of a look add. A step allocates and frees 100 MiB."""
+
+    def size():
+        return int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    model, sizes = nn.Linear(64, 64), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(STEPS):
+        model(torch.ones(4, 64)).sum().backward()
+        noise = torch.ones(2**18)
+        for _ in range(100):
+            noise = noise.sin()
+            sizes.append(size())
+        optimizer.step()
+    return max(sizes) - sizes[199]
+
+
 def validation(has_gradients):
     model = nn.Sequential(nn.Linear(4, 1024), nn.Tanh(), nn.Linear(1024, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
@@ -167,9 +199,12 @@ def run(folder, work, *arguments):
 def on_the_cpu():
     in_a_fork(run, "sizes", known_sizes)
     in_a_fork(run, "in-backward", steps_in_backward)
+    in_a_fork(run, "named-blocks", with_named_blocks)
     in_a_fork(run, "with-gradients", validation, True)
     in_a_fork(run, "no-grad", validation, False)
     recorded = {work.__name__: in_a_fork(run, work.__name__, work) for work in (survivors, abandoned_model, varied)}
+    if sys.platform == "linux":
+        recorded["heap_growth"] = in_a_fork(run, "heap", heap_growth)
     return {**recorded, "plain": in_a_fork(run, None, varied)}
 
 

@@ -1,6 +1,7 @@
 """What fills the memory at its peak, on the CPU and the simulated Mac, and that a close look does no harm."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,11 @@ def test_the_peak_is_split_into_its_known_parts(request, device):
     assert (layer["name"], layer["class"], layer["bytes"]) == ("Sequential.3", "Tanh", 4 * 2 * OF_TANH)
 
 
+def test_blocks_with_numbered_names_are_summed_and_single_layers_are_not(cpu):
+    names = {layer["name"] for layer in cpu.report("named-blocks")["memory"]["at_peak"]["layers"]}
+    assert {"Sequential.body.layer_*.1", "Sequential.head.act1", "Sequential.head.act2"} <= names
+
+
 def test_on_the_mac_the_parts_add_up_to_the_allocators_figures(mac):
     peak, truth = mac.report("sizes")["memory"]["at_peak"], mac.machine.accounts()[0]
     tensors = sum(peak[f"{part}_bytes"] for part in ("weights", "gradients", "optimizer", "activations", "other"))
@@ -74,6 +80,12 @@ def test_a_look_keeps_no_tensor_alive(cpu):
     check_was_looked_at(cpu, "survivors")
     assert cpu.facts["survivors"] == []
     assert cpu.facts["abandoned_model"] == [False, False]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is glibc's heap that small leftovers split up")
+def test_a_look_lets_the_heap_use_the_room_of_freed_tensors_again(cpu):
+    assert cpu.report("heap")["memory"]["at_peak"]["other_bytes"] >= 2**20
+    assert cpu.facts["heap_growth"] < 50
 
 
 def test_a_look_changes_no_bit_of_the_results(cpu):

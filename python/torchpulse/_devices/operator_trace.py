@@ -86,5 +86,5 @@ class OperatorTrace:
         _probe.begin_trace(device.type if device else "cpu", (device and device.index) or 0, addresses)
 
     def end(self) -> Seen | None:
-        seen = _probe.end_trace(self._torch.UntypedStorage._free_weak_ref)
+        seen = _probe.end_trace()
         return Seen(*seen) if seen else None

@@ -43,7 +43,24 @@ TEST(StorageLog, ALargerBatchMayHaveItsPeakAtAnotherMoment) {
   EXPECT_THAT(log.at_peak_of_batch().bytes, ElementsAre(0, 0, 0, 400, 0));
 }
 
-// Each block's pin is given back once, at the end of the look.
+TEST(StorageLog, EachPinIsHandedBackOnceAndAFreedAddressMayBeUsedAgain) {
+  StorageLog log(kFakeAccess);
+  const TensorFacts kept = tensor({100}), freed = tensor({100}), next = tensor({10});
+  log.add(kept, MemoryPart::weights);
+  log.add(freed, MemoryPart::activations);
+  log.update();
+  EXPECT_THAT(log.take_pins(), ElementsAre());
+  release(freed);
+  log.add(next, MemoryPart::other);
+  log.update();
+  EXPECT_THAT(log.take_pins(), ElementsAre(freed.storage));
+  EXPECT_EQ(log.find(freed.storage), nullptr);
+  log.close();
+  EXPECT_THAT(log.take_pins(), UnorderedElementsAre(kept.storage, next.storage));
+  EXPECT_THAT(log.take_pins(), ElementsAre());
+  EXPECT_THAT(log.at_peak().bytes, ElementsAre(400, 0, 0, 400, 0));
+}
+
 TEST(StorageLog, AStorageIsOneBlockAndIsPinnedOnce) {
   StorageLog log(kFakeAccess);
   TensorFacts weight = tensor({10});
