@@ -17,7 +17,7 @@ from torchpulse._recorder import contents, describe, framework_logs, hooks, watc
 from torchpulse._recorder.memory import Memory, limits
 from torchpulse._recorder.progress import Progress
 
-_SHORTEST_GAP_NS = 10_000_000
+_SHORTEST_GAP_NS, _SHORTEST_QUIET_GAP_NS = 10_000_000, 200_000_000
 _LONGEST_GAP_NS = 1_000_000_000
 # Models that may be noted at first, and at least after each tick: a sweep brings new ones, but a script that calls its
 # layers itself must not fill the run with them.
@@ -35,6 +35,7 @@ class Recording:
         self.adapter = _devices.Adapter(torch, None)
         self._first_step_ns = 0
         self._next_sample_ns = 0
+        self.shortest_gap_ns = _SHORTEST_GAP_NS
         self._model: tuple[notes.Model, notes.Place] | None = None
         self._model_notes_left = _FIRST_MODEL_NOTES
         self._work_devices: set[str] = set()
@@ -172,7 +173,8 @@ class Recording:
             self.memory.note_limit()
         if now >= self._next_sample_ns:
             # A thirtieth of the run so far: a short run gets enough samples, and a long one pays next to nothing.
-            self._next_sample_ns = now + min(max((now - self._first_step_ns) // 30, _SHORTEST_GAP_NS), _LONGEST_GAP_NS)
+            gap_ns = max((now - self._first_step_ns) // 30, self.shortest_gap_ns)
+            self._next_sample_ns = now + min(gap_ns, _LONGEST_GAP_NS)
             watchers.tick(step, self.sample_memory() or 0)
         self._tick_progress(step)
         return 0 if eager else self._next_sample_ns - now
@@ -246,6 +248,13 @@ def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     guarded(_current.describe_process)()
     _probe.enable_sampler(_whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)
     return True
+
+
+def keep_quiet() -> None:
+    """For steps that stand for a long run. Recording is densest in a loop's first second, and slows Python there."""
+    _probe.end_sampler()
+    if _current is not None:
+        _current.shortest_gap_ns = _SHORTEST_QUIET_GAP_NS
 
 
 def _stop_tracing() -> None:

@@ -93,6 +93,7 @@ class _Trial:
         self._has_paused = False
         if self._duels:
             _probe.delay_looks(sys.maxsize)
+            lifecycle.keep_quiet()
 
     def _times_requests(self) -> bool:
         return self._generation.has_begun and _probe.step_source() in ("none", "forward")
@@ -131,6 +132,7 @@ class _Trial:
         enough = min(plan["warmup_steps"], _WARMUP_REQUESTS) if self._times_requests() else plan["warmup_steps"]
         if (self._steps >= enough and not is_preparing) or now - self._first_step_at >= plan["warmup_s"]:
             self._warmup_steps = self._steps
+            lifecycle.keep_quiet()
             self._watch.start()
             self._last_step_at = self._watch.started_at
 
