@@ -18,6 +18,9 @@ from conftest import EXAMPLES
 from .monitors import HERE, heading, line
 
 MAX_ADDED_US, MAX_SHARE_OF_TRACEML = 5, 0.1
+# Untimed and timed steps. After a switch, or another process's turn, the hooks cost more for about a hundred short
+# steps. They walk the stack in every 61st, so a window holds whole periods of that, or a median would misweigh it.
+SHORT_STEPS = (120, 4 * 61)
 
 
 class Player:
@@ -62,7 +65,7 @@ def median_with_interval(values):
     return statistics.median(values), values[max(middle - reach, 0)], values[min(middle + reach, len(values) - 1)]
 
 
-def added_per_step(bench, title, workload, monitors, rounds, window=(10, 40)):
+def added_per_step(bench, title, workload, monitors, rounds, window):
     """Prints the table. Returns the microseconds that each monitor adds, and those of a step without it."""
     with contextlib.ExitStack() as stack:
         players = [Player(bench, stack, label, workload) for label in monitors]
@@ -85,7 +88,7 @@ def on_cpu(script):
 
 def tiny_step(bench):
     title = "A step of an MLP with SGD and a DataLoader"
-    added, _ = added_per_step(bench, title, on_cpu(HERE / "tiny_step.py"), bench.monitors, 400)
+    added, _ = added_per_step(bench, title, on_cpu(HERE / "tiny_step.py"), bench.monitors, 600, SHORT_STEPS)
     bench.judge(f"at most {MAX_ADDED_US} µs", added["torchpulse"] <= MAX_ADDED_US)
     if "TraceML" in added:
         bench.judge("at most a tenth of TraceML's", added["torchpulse"] <= MAX_SHARE_OF_TRACEML * added["TraceML"])
@@ -93,7 +96,7 @@ def tiny_step(bench):
 
 def small_batch(bench):
     title = "A step of small_batch.py on the CPU"
-    added_per_step(bench, title, on_cpu(EXAMPLES / "small_batch.py"), bench.monitors, 200)
+    added_per_step(bench, title, on_cpu(EXAMPLES / "small_batch.py"), bench.monitors, 100, SHORT_STEPS)
 
 
 def hooks_on_gpu(bench, words, most, rounds, window):
