@@ -133,7 +133,9 @@ def use_a_late_branch_that_needs_float32_and_the_usual_layout():
 
     model = trained(Late)
     model.late = True
-    return numbers(model(X.reshape(1, 2, 4, 4))), []
+    image = X.reshape(1, 2, 4, 4)
+    output, exact = model(image), nn.functional.conv2d(image, model.weight, model.bias).flatten()
+    return torch.allclose(output, exact, atol=1e-6), numbers(output)  # a compiler may change the last bit
 
 
 def use_quantising():
