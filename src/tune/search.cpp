@@ -234,6 +234,8 @@ class Search {
     if (!std::all_of(change.begin(), change.end(), is_left_out)) return true;
     trial.verdict = Verdict::slower;
     trial.detail = "left out: " + left_out(run, change.begin()->first)->reason;
+    trial.runs.clear();
+    trial.step_s.reset();
     return false;
   }
 

@@ -22,9 +22,9 @@ from torchpulse._recipe.tensors import map_tensors, tensors_in
 from torchpulse._recorder import describe
 
 SETTINGS = {
-    "precision": "the script called no nn.Module that has parameters",
+    "precision": "the script's steps called no model with parameters, or only layers of one",
     "channels_last": "the script called no nn.Module with a batch of images",
-    "compile": "the script trained no nn.Module that it had not compiled itself",
+    "compile": "the script's steps trained no uncompiled model, or called only layers of one",
     "cuda_graphs": "the script called no nn.Module on a CUDA device often enough in the same way",
     "attention": "the script called no nn.Module, or this PyTorch cannot order attention's kernels",
 }

@@ -77,7 +77,8 @@ TEST(Search, ASettingThatSteppedAsideIsNotInTheRecipe) {
   };
   const Result result = script.tune();
   EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16");
-  EXPECT_THAT(result.trials, testing::Contains(testing::Field(&Trial::detail, "left out: it has a hook")));
+  EXPECT_THAT(result.trials, testing::Contains(AllOf(testing::Field(&Trial::detail, "left out: it has a hook"),
+                                                     testing::Field(&Trial::step_s, std::nullopt))));
 }
 
 TEST(Search, NoiseSeldomWinsAndIntervalsHoldTheTruth) {
