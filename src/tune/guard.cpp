@@ -104,8 +104,8 @@ std::optional<std::string> check_outputs(const std::vector<Agreement>& models) {
   if (models.empty()) return "its outputs could not be compared with the script's own";
   for (const Agreement& model : models) {
     if (model.outputs > kOutputTolerance) {
-      return fmt::format("the outputs of {} move by {} of their spread, and {} is allowed", model.model,
-                         format_share(model.outputs), format_share(kOutputTolerance));
+      return fmt::format("the outputs of {} move by {:.1f}% of their spread, and {} is allowed", model.model,
+                         100 * model.outputs, format_share(kOutputTolerance));
     }
   }
   return std::nullopt;

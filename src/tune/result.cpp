@@ -120,10 +120,10 @@ std::optional<int64_t> Result::pays_after_steps() const {
 
 std::string Result::summary() const {
   if (recipe.settings.empty()) {
-    if (std::any_of(trials.begin(), trials.end(),
-                    [](const Trial& trial) { return trial.verdict == Verdict::not_confirmed; })) {
-      return "No gain was confirmed before the search had to stop.";
-    }
+    const auto any_is = [this](Verdict verdict) { return std::ranges::count(trials, verdict, &Trial::verdict) > 0; };
+    if (any_is(Verdict::not_confirmed)) return "No gain was confirmed before the search had to stop.";
+    if (stopped == Stop::none && any_is(Verdict::diverged))
+      return "No setting made the script faster and also passed the checks of its results.";
     return stopped == Stop::none ? "No setting made the script faster by more than the noise."
                                  : "No faster setting was found before the search had to stop.";
   }

@@ -51,6 +51,7 @@ void Trials::measure_baseline() {
             .pause_wait_s = kShareForAPause * lab_.budget_s()};
   Measurement run = lab_.run_to_a_stop(name_of(all.front()), {}, plan);
   if (!run.ok()) refuse_baseline(run);
+  has_no_later_training_ = run.script_ended;
   // What was timed may be a first evaluation or the preparation of data.
   if (run.facts.training_ahead && !run.script_ended) {
     lab_.await_training(true);
@@ -58,6 +59,7 @@ void Trials::measure_baseline() {
     Measurement later = lab_.run_to_a_stop(name_of(all.front()) + ", up to its training", {}, plan);
     if (!later.ok() && !later.too_short && later.outcome != Outcome::timed_out) refuse_baseline(later);
     lab_.await_training(later.ok());
+    has_no_later_training_ = later.too_short && later.steps == 0;
     if (later.ok()) run = std::move(later);
   }
   keep(all.front(), run);
@@ -92,6 +94,7 @@ Plan Trials::plan_for(const Settings& settings, const Measurement& like, int64_t
 }
 
 void Trials::keep(Trial& trial, Measurement run) {
+  run.facts.training_ahead &= !has_no_later_training_;
   most_steps_ = std::max(most_steps_, run.steps);
   if (run.script_ended) {
     script_steps_ = most_steps_;

@@ -50,7 +50,8 @@ class Trials {
   Lab& lab_;
   std::optional<int64_t> script_steps_;
   int64_t most_steps_ = 0;
-  bool stops_at_the_end_ = false;  // of the script's steps
+  bool stops_at_the_end_ = false;       // of the script's steps
+  bool has_no_later_training_ = false;  // whatever its code mentions, since it has been seen to end
   std::optional<Pause> pause_;
   std::map<std::pair<const Trial*, std::string>, Losses> reseeded_;  // by Plan::reseed
 };

@@ -30,11 +30,25 @@ def _option(model: Any, kwargs: dict[str, Any], name: str) -> Any:
     return kwargs.get(name, getattr(kwargs.get("generation_config") or model.generation_config, name, None))
 
 
+def _is_own(code: Any) -> bool:
+    """A function, a class or a callable object that is of no library which this module knows."""
+    name = getattr(getattr(code, "func", code), "__module__", None)
+    return not str(name).startswith(("torch.", "transformers.", "accelerate.", "peft.", "torchpulse."))
+
+
+def _has_own_hooks(model: Any) -> bool:
+    tables = [torch.nn.modules.module._global_forward_hooks, torch.nn.modules.module._global_forward_pre_hooks]
+    tables += [table for part in model.modules() for table in (part._forward_hooks, part._forward_pre_hooks)]
+    return any(_is_own(hook) for table in tables for hook in table.values())
+
+
 def _objection(model: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
     if _Seen.has_optimizer or model.training:
         return "the script also trains"
     if len(args) > 1:
         return "generate() was given options by position"
+    if _has_own_hooks(model):
+        return "the model has hooks of the script's, which may keep its tensors"
     given = (name for name in _OWN_PARTS if (value := _option(model, kwargs, name)) is not None and value is not False)
     return next((f"generate() was given {name}" for name in given), None)
 
@@ -47,11 +61,12 @@ def _cache_objection(model: Any, kwargs: dict[str, Any]) -> str | None:
     return next((f"generate() was given {name}" for name in _OTHER_CACHES if _option(model, kwargs, name)), None)
 
 
-def _mode_objection(kwargs: dict[str, Any]) -> str | None:
+def _mode_objection(model: Any, kwargs: dict[str, Any]) -> str | None:
     """A tensor that is made in inference mode cannot be changed outside it."""
     helpers = [*(kwargs.get("logits_processor") or ()), *(kwargs.get("stopping_criteria") or ())]
     helpers += [kwargs[name] for name in ("streamer", "prefix_allowed_tokens_fn") if kwargs.get(name) is not None]
-    is_own = any(not type(helper).__module__.startswith(("transformers.", "torchpulse.")) for helper in helpers)
+    helpers += [part.forward for part in model.modules()]
+    is_own = any(map(_is_own, helpers))
     return "generate() calls code of the script's, which may keep its tensors" if is_own else None
 
 
@@ -104,8 +119,8 @@ def _generate(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name is None or models.is_inside_a_model():
         return plain()
     wants_cache = name == "static_cache"
-    objection = _objection(model, args, kwargs)
-    if objection := objection or (_cache_objection(model, kwargs) if wants_cache else _mode_objection(kwargs)):
+    own_objection = _cache_objection if wants_cache else _mode_objection
+    if objection := _objection(model, args, kwargs) or own_objection(model, kwargs):
         status.declined([name], objection)
         return plain()
     if wants_cache:

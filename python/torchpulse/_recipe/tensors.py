@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import types
+from collections import UserDict
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ def map_tensors(change: Callable[[Any], Any], value: Any, in_objects: bool = Fal
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     assign: Any = object.__setattr__
     in_place = False
-    if isinstance(value, dict):
+    if isinstance(value, (dict, UserDict)):  # a tokenizer's output is the second
         fields = dict(value)
         assign = type(value).__setitem__
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

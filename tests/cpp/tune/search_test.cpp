@@ -305,6 +305,21 @@ TEST(Search, TimesTheTrainingAndNotALoopBeforeIt) {
   }
 }
 
+TEST(Search, AScriptThatEndsWithoutTrainingInfersWhateverItsCodeMentions) {
+  SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
+  script.facts.infers = script.facts.training_ahead = true;
+  script.twist = [](auto&, const Plan& plan, Measurement& run) {
+    run.losses.clear();
+    run.agreement = {{.model = "Net"}};
+    if (!plan.awaits_training) return;
+    run.script_ended = true;
+    run.steps = 0;
+  };
+  const Result result = script.tune();
+  EXPECT_TRUE(has_bf16(result.recipe.settings));
+  EXPECT_THAT(result.notes, Not(testing::Contains(HasSubstr("no backward pass"))));
+}
+
 // A batch takes 80 ms of a worker. While the first step starts up, the workers fill their queue.
 TEST(Search, BatchesThatWereReadyBeforehandAreNoGain) {
   for (const int64_t steps : {12, 1'000'000}) {
