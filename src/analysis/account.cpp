@@ -29,7 +29,7 @@ void shrink_to(Entries& entries, double share) {
 
 // Whether the finding says that the work itself could be done faster, and not that something holds it up.
 bool is_within_work(const rules::RuleInput& input, const Finding& finding) {
-  if (has_word("full-precision slow-kernels padding-waste throttled", finding.id)) return true;
+  if (has_word("full-precision slow-kernels padding-waste no-cache throttled", finding.id)) return true;
   return input.on_cpu() && has_word("thread-contention debug-mode slowing-down recompiles", finding.id);
 }
 

@@ -28,6 +28,7 @@ constexpr std::array kRankRules = {
     NamedRule{"loss-diverging", rules::loss_diverging},
     NamedRule{"wrong-mode", rules::wrong_mode},
     NamedRule{"stalled", rules::stalled, RuleScope::process},
+    NamedRule{"requests-failing", rules::requests_failing, RuleScope::process},
     NamedRule{"gpu-unused", rules::gpu_unused},
     NamedRule{"memory-growth", rules::memory_growth, RuleScope::process},
     NamedRule{"memory-growth", rules::worker_memory, RuleScope::process},
@@ -40,6 +41,7 @@ constexpr std::array kRankRules = {
     NamedRule{"sync-bound", rules::sync_bound},
     NamedRule{"full-precision", rules::full_precision},
     NamedRule{"padding-waste", rules::padding_waste},
+    NamedRule{"no-cache", rules::no_cache},
     NamedRule{"slow-kernels", rules::slow_kernels},
     NamedRule{"checkpoint-stall", rules::checkpoint_stall},
     NamedRule{"recompiles", rules::recompiles},
@@ -69,9 +71,10 @@ rules::Findings findings_of_rank(const rules::RuleInput& input, RuleScope scope)
   }
   if (std::any_of(all.begin(), all.end(), [](const Finding& it) { return it.id == "out-of-memory"; }))
     std::erase_if(all, [](const Finding& it) { return it.id == "memory-pressure"; });
-  if (scope == RuleScope::process) return all;
-  add_named("slow-line", rules::slow_line(input, all), all);
-  add_named("launch-bound", rules::launch_bound(input, all), all);
+  if (scope != RuleScope::process) {
+    add_named("slow-line", rules::slow_line(input, all), all);
+    add_named("launch-bound", rules::launch_bound(input, all), all);
+  }
   rules::fit_to_inference(input, all);
   return all;
 }

@@ -157,12 +157,17 @@ std::vector<Request> inference_requests(const Rank& rank) {
   const std::vector<LoadedSegment> segments = segments_of(rank);
   RequestList requests;
   for (const Request& request : rank.requests) {
+    if (request.has(Request::kFailed)) continue;
     const auto has_begun = [&request](const LoadedSegment& it) { return it.segment.start_ns <= request.end_ns(); };
     const auto next = std::partition_point(segments.begin(), segments.end(), has_begun);
     if (segments.empty() || !(next == segments.begin() ? next : std::prev(next))->trains) requests.push_back(request);
   }
   std::stable_sort(requests.begin(), requests.end(), [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
   return requests;
+}
+
+int64_t failed_requests(const Rank& rank) {
+  return std::ranges::count_if(rank.requests, [](const Request& request) { return request.has(Request::kFailed); });
 }
 
 std::vector<Request> steady_requests(const std::vector<Request>& requests) {
@@ -180,6 +185,7 @@ std::optional<Requests> requests_of(const Rank& rank) {
   if (all.empty()) return std::nullopt;
   const std::optional<double> bandwidth = peaks_of(rank).bandwidth;
   Requests requests{figures_of(all, steady_requests(all), bandwidth)};
+  requests.failed = failed_requests(rank);
   requests.are_unread = !requests.median_ms;
   add_idle_time(rank, all, requests);
 
@@ -209,6 +215,7 @@ Json requests_json(const std::optional<Requests>& requests) {
     for (const RequestKind::Model& model : kind.models)
       entry["models"].push_back({{"name", model.name}, {"time_ms", model.time_ms}, {"share", model.share}});
   }
+  json["failed"] = requests->failed;
   json["idle_s"] = requests->idle_s;
   json["idle_share"] = requests->idle_share;
   json["kinds"] = kinds;

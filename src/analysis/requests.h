@@ -29,6 +29,7 @@ struct RequestKind {
 
 struct Requests : RequestFigures {
   std::vector<RequestKind> kinds;  // the one that took the most time comes first
+  int64_t failed = 0;              // these are in no other figure
   std::optional<double> idle_s, idle_share;
   bool are_unread = false;  // the script does not wait for the GPU, so no latency is known
   bool are_served = false;  // they come from outside, so a pause between them is no fault
@@ -38,8 +39,9 @@ struct Requests : RequestFigures {
   bool lack_a_cache = false;
 };
 
-// Those outside training, in the order of their starts.
+// Those outside training that have not failed, in the order of their starts.
 std::vector<Request> inference_requests(const Rank& rank);
+int64_t failed_requests(const Rank& rank);
 // Without the first of each kind, and those that began before that had ended.
 std::vector<Request> steady_requests(const std::vector<Request>& requests);
 

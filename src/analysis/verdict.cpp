@@ -39,6 +39,14 @@ std::string too_short(const Run& run, const Summary& summary) {
   return steady * summary.mean_ms.value_or(0) < kMillisecondsToJudge ? "Too short a run to judge." : "";
 }
 
+// As a pipeline of transformers does with a list, unless it is told otherwise.
+bool takes_texts_singly(const Requests& requests, const Summary& summary) {
+  constexpr double kManyCalls = 8;
+  const RequestKind& kind = requests.kinds.front();
+  return requests.by_library && !requests.generate && kind.models.size() == 1 && kind.figures.input_tokens > 0 &&
+         kind.figures.rounds >= kManyCalls && summary.batch_size == 1;
+}
+
 // What keeps a run without a warning from being healthy, to follow "No problem found, but". Empty if nothing does.
 std::string reservation(const Run& run, const Report& report, bool trains) {
   const std::vector<AccountEntry>& entries = report.account.entries;
@@ -54,6 +62,8 @@ std::string reservation(const Run& run, const Report& report, bool trains) {
   if (!report.findings.empty()) return fmt::format("see the {} notes", report.findings.size());
   if (const auto products = rules::share_in_products(run.main()); products && *products < kFewestProducts)
     return fmt::format("only {} of the GPU's time goes to matrix products and convolutions", format_share(products));
+  if (report.infers() && takes_texts_singly(*report.requests, report.summary))
+    return "the model gets a request's texts one at a time, and a batch_size above 1 is usually faster";
   if (trains && learning_of(run.main()) != Learning::learns) return "the model was not seen to learn";
   return "";
 }

@@ -102,22 +102,31 @@ void add_timestep(CallRow& row, const Invocation& call, const TensorShape& input
 
 bool is_reported() { return state.mode == Mode::on && (state.muted == 0 || state.now.thread != PyThreadState_Get()); }
 
-PyObject* py_request(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* name = nullptr;
-  int generates = 0;
-  long long sequences = 0;
-  if (!PyArg_ParseTuple(arguments, "OpL", &name, &generates, &sequences)) return nullptr;
-  const bool begins = name != Py_None;
-  if (begins && state.mode == Mode::dormant) observing(Claim::loop);
+PyObject* send_border(CallRow row, bool generates) {
   if (state.mode != Mode::on) return new_none();
-  CallRow row{.kind = begins ? CallRow::kBegin : CallRow::kEnd,
-              .subject = begins ? name_number(text_of(name)) : 0,
-              .traits = generates ? CallRow::kPredictsTokens : 0,
-              .rows = sequences};
-  if (!place(row, begins)) return nullptr;
+  if (generates) row.traits |= CallRow::kPredictsTokens;
+  if (!place(row, row.kind == CallRow::kBegin)) return nullptr;
   const int64_t time_ns = now_ns();
   send(row, time_ns, time_ns);
   return new_none();
+}
+
+PyObject* py_begin_request(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* name = nullptr;
+  int generates = 0;
+  long long sequences = 0, width = 0;
+  if (!PyArg_ParseTuple(arguments, "OpLL", &name, &generates, &sequences, &width)) return nullptr;
+  if (state.mode == Mode::dormant) observing(Claim::loop);
+  const uint32_t subject = state.mode == Mode::on ? name_number(text_of(name)) : 0;
+  return send_border({.kind = CallRow::kBegin, .subject = subject, .rows = sequences, .width = width}, generates != 0);
+}
+
+PyObject* py_end_request(PyObject* /*module*/, PyObject* arguments) {
+  int generates = 0, has_failed = 0;
+  long long tokens = 0;
+  if (!PyArg_ParseTuple(arguments, "pLp", &generates, &tokens, &has_failed)) return nullptr;
+  return send_border({.kind = CallRow::kEnd, .traits = has_failed ? CallRow::kFailed : 0, .new_tokens = tokens},
+                     generates != 0);
 }
 
 }  // namespace
@@ -172,7 +181,8 @@ PyObject* run_as_read(const Invocation& call, Hook hook) {
 }
 
 PyMethodDef* functions() {
-  static PyMethodDef table[] = {{"request", py_request, METH_VARARGS}, {}};
+  static PyMethodDef table[] = {
+      {"begin_request", py_begin_request, METH_VARARGS}, {"end_request", py_end_request, METH_VARARGS}, {}};
   return table;
 }
 

@@ -47,7 +47,7 @@ void RequestLog::store() {
     if (i == 0 || draft.entry != ended_[i - 1].entry || draft.modules != ended_[i - 1].modules) kind = kind_of(draft);
     draft.request.number = ++count_;
     writer_.add_request(process_, kind, draft.request);
-    latest_.push_back(draft.request);
+    if (!draft.request.has(Request::kFailed)) latest_.push_back(draft.request);
     if (latest_.size() > RequestPace::kLatest) latest_.pop_front();
   }
   ended_.clear();

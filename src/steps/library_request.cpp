@@ -22,13 +22,13 @@ void LibraryRequest::add(const TimedCall& event) {
       generating_ += generates;
       if (generates && generating_ == 1) {
         sequences_ = event.row.rows;
+        prompt_width_ = event.row.width;
+        earlier_tokens_ = draft_.request.output_tokens;
         width_ = 0;
       }
       return;
     case CallRow::kEnd:
-      --depth_;
-      generating_ -= generates;
-      return;
+      return add_end(event);
     case CallRow::kToken:
       return add_token(event);
     case CallRow::kRead:
@@ -50,7 +50,9 @@ void LibraryRequest::add_call(const TimedCall& call) {
   if (call.row.width > 0 && !call.has(CallRow::kForDecoder) && width_ == 0) {
     if (reader_ == 0) reader_ = last_module_;
     const int64_t rows = sequences_ > 0 ? std::min(sequences_, call.row.rows) : call.row.rows;
-    if (reader_ == last_module_) request.input_tokens += rows * call.row.width;
+    // A first call may also have proposed tokens.
+    const int64_t width = prompt_width_ > 0 ? std::min(prompt_width_, call.row.width) : call.row.width;
+    if (reader_ == last_module_) request.input_tokens += rows * width;
   }
   if (generating_ == 0 || !call.has(CallRow::kPredictsTokens)) return;
   request.weight_bytes = call.row.weight_bytes;
@@ -69,6 +71,15 @@ void LibraryRequest::add_token(const TimedCall& token) {
   last_token_ns_ = token.end_ns;
   token_is_unread_ = true;
   if (++tokens_ == 1) request.first_token_ns = token.end_ns - request.start_ns;
+}
+
+// The result tells what the rounds cannot: where each text of a batch has ended, and which beam has won.
+void LibraryRequest::add_end(const TimedCall& end) {
+  Request& request = draft_.request;
+  if (--depth_ == 0 && end.has(CallRow::kFailed)) request.traits |= Request::kFailed;
+  if (!end.has(CallRow::kPredictsTokens) || --generating_ > 0) return;
+  prompt_width_ = 0;
+  if (end.row.new_tokens > 0 && tokens_ > 0) request.output_tokens = earlier_tokens_ + end.row.new_tokens;
 }
 
 void LibraryRequest::add_read(const TimedCall& read) {

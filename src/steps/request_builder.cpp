@@ -48,6 +48,7 @@ void RequestBuilder::feed(CallRow row, int64_t time_ns) {
   row.rows = std::min(row.rows, kMostRows);
   row.width = std::min(row.width, kMostRows);
   row.cache_bytes = std::min(row.cache_bytes, kMostBytes);
+  row.new_tokens = std::min(row.new_tokens, kMostRows * kMostRows);
   if (strands_.size() >= kMostStrands && !strands_.contains(row.strand)) {
     finish();
     if (strands_.size() >= kMostStrands) strands_.clear();

@@ -234,13 +234,14 @@ struct Request {
     kUnread = 2,    // nothing waited for its work on the GPU, so its times are only those of launching that
     kLoop = 4,      // a decoding or denoising loop of the script's own
     kUncached = 8,  // each round went through the whole text again
+    kFailed = 16,   // the library's function raised an error
   };
 
   int64_t start_ns = 0, duration_ns = 0;
   int64_t number = 0;  // in its process, from 1
   uint32_t traits = 0;
   int64_t rounds = 0;                           // of decoding; otherwise the calls of the model that was called most
-  int64_t input_tokens = 0, output_tokens = 0;  // with any padding
+  int64_t input_tokens = 0, output_tokens = 0;  // with any padding, but for what generate() returns
   int64_t first_token_ns = 0, decode_ns = 0;    // from its start to the first token, and from that to the last
   int64_t cache_bytes = 0;                      // at its end
   int64_t weight_bytes = 0;                     // that a round of decoding reads

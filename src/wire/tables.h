@@ -56,6 +56,7 @@ struct CallRow {
   static constexpr int64_t kUnread = 2;          // its result is on a GPU
   static constexpr int64_t kPredictsTokens = 4;  // it gives a score to each word of its vocabulary, or is generate()
   static constexpr int64_t kForDecoder = 8;      // its tokens are no prompt, but the input of a decoder
+  static constexpr int64_t kFailed = 16;         // the function has raised an error
 
   int64_t kind = kCall, strand = 0, duration_ns = 0;
   int64_t subject = 0;  // the module's number, or the function's name
@@ -64,6 +65,7 @@ struct CallRow {
   int64_t arguments = 0;
   int64_t timestep = 0;  // rises with that of a call that may denoise; 0 for none
   int64_t cache_bytes = 0, weight_bytes = 0;
+  int64_t new_tokens = 0;  // that generate() has returned, without padding; 0 if that is not known
 };
 
 template <typename Row>

@@ -147,10 +147,13 @@ class Masked(nn.Module):
     def __init__(self, by):
         super().__init__()
         self.by, self.embed = by, nn.Embedding(WORDS, WIDTH, padding_idx=0 if by == "index" else None)
+        self.recurrent = nn.GRU(WIDTH, WIDTH, batch_first=True) if by == "packing" else None
         self.block = nn.TransformerEncoderLayer(WIDTH, 2, 16, batch_first=True) if by == "keys" else None
 
     def forward(self, ids, attention_mask=None):
         states = self.embed(ids)
+        if self.recurrent:
+            return self.recurrent(nn.utils.rnn.pack_padded_sequence(states, ids.sum(1), True, False))[1]
         return self.block(states, src_key_padding_mask=ids == 0) if self.block else states
 
 
@@ -160,7 +163,7 @@ def padded(by="mask", lengths=(2, 4, 6, 8), width=20):
     ids = (torch.arange(width) < torch.tensor(lengths)[:, None]).long().to(DEVICE)
     for _ in range(30):
         optimizer.zero_grad()
-        model(ids, attention_mask=ids if by == "mask" else None).square().mean().backward()
+        model(ids, attention_mask=ids if by in ("mask", "packing") else None).square().mean().backward()
         optimizer.step()
 
 
@@ -173,6 +176,7 @@ CASES |= {
     "server_on_the_main_thread": server_on_the_main_thread,
     "padded_keys": lambda: padded("keys"),
     "padded_index": lambda: padded("index"),
+    "recurrent": lambda: padded("packing"),
     "unmasked": lambda: padded("nothing"),
     "packed": lambda: padded(lengths=[80] * 4, width=80),
 }

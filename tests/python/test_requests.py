@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from training.checks import notes_of
 
 CASES = Path(__file__).with_name("request_cases.py")
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "inference.py"
@@ -53,6 +54,8 @@ def test_requests_and_tokens_are_counted_exactly(project):
         tokens = reports[name]["tokens"]
         assert tokens["padding_share"] == 0.75, name
         assert tokens["per_s"] == pytest.approx(5 * reports[name]["steps"]["samples_per_s"]), name
+    for name, is_packed in (("recurrent", True), ("padded", False)):
+        assert bool(notes_of(project, name, "padding")[-1]["packed"]) == is_packed
     assert reports["unmasked"]["tokens"] is None
     comparison = project.json("compare", "padded", "packed", "--json")
     assert comparison["per"] == "token"
@@ -109,6 +112,43 @@ def test_recipes_for_generate_keep_its_texts_and_step_aside(project):
         assert project.torchpulse("run", "--recipe", recipe, "--out", name, script).stdout == plain
         (status,) = project.report(name)["recipe"]
         assert status["state"] != "left-out" and status["reason"] == reason
+
+
+ENDING_EARLY = """
+    import contextlib
+    import torch
+    import torchpulse
+    from transformers import BatchEncoding, GPT2Config, GPT2LMHeadModel
+
+    def end_row_by_row(ids, scores):
+        scores[:, 9] = torch.where(ids.shape[1] - 4 == 2 * torch.arange(len(ids)), 1e9, -1e9)
+        return scores
+
+    class Scorer(torch.nn.Linear):
+        def forward(self, features):
+            return BatchEncoding({"scores": super().forward(features["rows"])})
+
+    torchpulse.apply({"inference_mode": True, "precision": "bf16"})
+    model, kept = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=99)).eval(), []
+    options = {"max_new_tokens": 6, "eos_token_id": 9, "pad_token_id": 9}
+    for temperature in (1.0, 0.0, 0.0, 1.0):
+        with contextlib.suppress(ValueError):
+            more = {"do_sample": True, "temperature": temperature, "logits_processor": [end_row_by_row]}
+            model.generate(torch.ones(4, 4).long(), **options, **more)
+    model.lm_head.register_forward_hook(lambda layer, inputs, output: kept.append(output))
+    model.generate(torch.ones(1, 4).long(), min_new_tokens=6, **options)
+    kept[0].detach().add_(1)
+    with torch.no_grad():
+        assert Scorer(4, 4)(BatchEncoding({"rows": torch.ones(2, 4)}))["scores"].dtype == torch.float32
+"""
+
+
+def test_generate_counts_real_tokens_and_errors_and_a_recipe_leaves_what_the_script_keeps(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = ""
+    project.torchpulse("run", project.write("generate.py", ENDING_EARLY))
+    report = project.report()
+    assert report["requests"]["output_tokens"] == 2 * (1 + 3 + 5 + 6) + 6
+    assert report["requests"]["failed"] == 2 and report["findings"][0]["id"] == "requests-failing"
 
 
 NEEDS_ITS_DIGITS = """

@@ -238,6 +238,7 @@ class Padding(Note):
     squares: int
     source: str
     time_first: bool
+    packed: bool
 
 
 @dataclass(kw_only=True)

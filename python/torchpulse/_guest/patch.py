@@ -84,10 +84,16 @@ class Patches:
         self.set(owner, name, wrapper)
 
     def around(
-        self, owner: Any, name: str, before: Callable[..., Any], after: Callable[[Any], object] | None = None
+        self,
+        owner: Any,
+        name: str,
+        before: Callable[..., Any],
+        after: Callable[[Any], object] | None = None,
+        ended: Callable[[Any, Any], object] | None = None,
     ) -> None:
         """Observe `owner.name`: call `before(args, kwargs)`, and `after(what that returned)` however the call ends.
 
+        `ended` is called like `after`, and also gets the call's result, or the exception that it raised.
         Neither tracebacks nor torch.compile see the wrapper.
         """
         original = getattr(owner, name)
@@ -98,27 +104,31 @@ class Patches:
                 return original(*args, **kwargs)
             token = before(args, kwargs)
             try:
-                return original(*args, **kwargs)
-            except BaseException:
+                result = original(*args, **kwargs)
+            except BaseException as error:
                 _probe.hide_frame()
+                if ended is not None:
+                    ended(token, error)
                 raise
+            else:
+                if ended is not None:
+                    ended(token, result)
+                return result
             finally:
                 if after is not None:
                     after(token)
 
-        for function in (wrapper, before, after):
+        for function in (wrapper, before, after, ended):
             if hasattr(function, "__code__"):
                 never_compiled(function)  # type: ignore[arg-type]
         self.set(owner, name, wrapper)
 
-    def around_if_present(
-        self, module: Any, path: str, before: Callable[..., Any], after: Callable[[Any], object] | None = None
-    ) -> None:
+    def around_if_present(self, module: Any, path: str, *calls: Any, **more: Any) -> None:
         """The same for "function" or "Class.method", which this release of the module may lack."""
         parent, _, name = path.rpartition(".")
         owner = getattr(module, parent, None) if parent else module
         if hasattr(owner, name):
-            self.around(owner, name, before, after)
+            self.around(owner, name, *calls, **more)
 
     def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
         """Call `callback(module)` once the script has imported the module."""

@@ -10,6 +10,7 @@ from torchpulse import _probe
 from torchpulse._guest import patch
 from torchpulse._guest.guard import guarded
 from torchpulse._recorder import contents
+from torchpulse._recorder.generate_calls import GenerateCall
 
 _GENERATE = ("transformers.generation.utils", "GenerationMixin.generate")
 # As (module, path).
@@ -51,25 +52,27 @@ def _count_tokens(criteria: Any) -> None:
     _probe.intercept(criteria.StoppingCriteriaList.__call__, "token", "forward")
 
 
+def _end(call: Any, outcome: Any) -> None:
+    _probe.end_request(False, 0, isinstance(outcome, Exception))
+
+
 def _time_entry(torch: Any, entry: tuple[str, str], module: Any) -> None:
     method, generates = entry[1].rpartition(".")[2], entry == _GENERATE
-    count = guarded(functools.partial(_sequences, torch), "generate")
+    describe = guarded(functools.partial(GenerateCall, torch), "generate")
+    count = guarded(GenerateCall.new_tokens, "generate")
 
-    def begin(args: Any, kwargs: Any) -> None:
+    def begin(args: Any, kwargs: Any) -> Any:
         name = type(args[0]).__name__ if args else ""
-        sequences = _probe.call(count, args, kwargs) if generates else 0
-        _probe.request(f"{name}()" if method == "__call__" else f"{name}.{method}()", generates, sequences or 0)
+        call = _probe.call(describe, args, kwargs) if generates else None
+        sizes = (call.sequences, call.prompt_width) if call else (0, 0)
+        _probe.begin_request(f"{name}()" if method == "__call__" else f"{name}.{method}()", generates, *sizes)
+        return call
 
-    patch.while_recording.around_if_present(module, entry[1], begin, lambda _: _probe.request(None, generates, 0))
+    def end_generate(call: Any, outcome: Any) -> None:
+        tokens = call and _probe.call(count, call, outcome)
+        _probe.end_request(True, tokens or 0, isinstance(outcome, Exception))
 
-
-def _sequences(torch: Any, args: Any, kwargs: Any) -> int:
-    """That generate() will return, or 0. A beam search works on more."""
-    names = ("inputs", "input_ids", "input_features", "inputs_embeds", "pixel_values", "decoder_input_ids")
-    first = next((value for value in (*args[1:2], *map(kwargs.get, names)) if type(value) is torch.Tensor), None)
-    settings = kwargs.get("generation_config") or contents.stored(args[0], "generation_config")
-    each = kwargs.get("num_return_sequences") or contents.stored(settings, "num_return_sequences")
-    return 0 if first is None or first.dim() < 2 else first.shape[0] * (each if type(each) is int else 1)
+    patch.while_recording.around_if_present(module, entry[1], begin, ended=end_generate if generates else _end)
 
 
 def _follow_pipelines(module: Any) -> None:
@@ -77,14 +80,14 @@ def _follow_pipelines(module: Any) -> None:
     timed: set[type] = set()
 
     def begin(args: Any, kwargs: Any) -> None:
-        _probe.request(f"{type(args[0]).__name__}()" if args else "a pipeline", False, 0)
+        _probe.begin_request(f"{type(args[0]).__name__}()" if args else "a pipeline", False, 0, 0)
 
     @guarded
     def pipelines(kind: type) -> None:
         owner = next((base for base in kind.__mro__ if "__call__" in vars(base)), None)
         if owner is not None and owner not in timed:
             timed.add(owner)
-            patch.while_recording.around(owner, "__call__", begin, lambda _: _probe.request(None, False, 0))
+            patch.while_recording.around(owner, "__call__", begin, ended=_end)
 
     known = [module.DiffusionPipeline]
     for kind in known:

@@ -181,7 +181,7 @@ double HostTime::take_off(const RuleInput& input, const Finding& finding) {
   std::erase_if(lines_, [&finding](const HostLine& line) { return is_explained_by(line, finding); });
   // The time of these is in phases that have no other work, or in the GPU.
   if (has_word("input-bound checkpoint-stall worker-restart sync-bound transfer-bound full-precision slow-kernels "
-               "padding-waste",
+               "padding-waste no-cache",
                finding.id))
     return 0;
   // These say that operators are slow or many. The lines stay, since they are what the finding is made of.

@@ -15,6 +15,15 @@ std::string fixed_cache_words(const Requests& requests) {
                              : "Allocate the cache once, at its full length, and mask the rest";
 }
 
+std::string steady_shapes_advice(const Requests& requests) {
+  if (requests.lack_a_cache && !requests.by_library)
+    return "Keep the keys and values in a cache of a fixed length, and give the model only the new token.";
+  return fixed_cache_words(requests) + (requests.lack_a_cache ? ", with use_cache=True" : "") +
+         ", so that the shapes stay the same.";
+}
+
+bool advises_padding(const Finding& finding) { return finding.advice.find("fixed sizes") != std::string::npos; }
+
 std::string launch_advice(const RuleInput& input, const Requests& requests) {
   const std::string batching = "enerate for several prompts in one call, which takes little longer than for one.";
   const bool is_settled = recipe_settles(input.info, input.rank, "static_cache");
@@ -31,12 +40,9 @@ void fit_to_generation(const RuleInput& input, const Requests& requests, Finding
     finding.advice = launch_advice(input, requests);
     if (const auto share = requests.kinds.front().figures.bandwidth_share)
       finding.evidence += fmt::format(" Decoding reaches {} of the memory's bandwidth.", format_share(share));
-  } else if (finding.id == "shape-churn") {
+  } else if (finding.id == "shape-churn" || (finding.id == "memory-growth" && advises_padding(finding))) {
     finding.evidence += " Each token makes the text longer.";
-    finding.advice =
-        requests.lack_a_cache
-            ? "Keep the keys and values in a cache of a fixed length, and give the model only the new token."
-            : fixed_cache_words(requests) + ", so that the shapes stay the same.";
+    finding.advice = steady_shapes_advice(requests);
   } else if (finding.id == "sync-bound") {
     finding.advice = "Keep the tokens on the GPU, and look for the end of the text only every few tokens.";
   }

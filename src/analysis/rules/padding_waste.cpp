@@ -28,6 +28,7 @@ PaddedBatches padded_batches(const RuleInput& input) {
   const double multiple = padding_multiple(input);
   PaddedBatches all;
   for (const PaddingNote& note : notes_of<PaddingNote>(input.rank)) {
+    if (note.packed.is_true()) return {};
     if (!note.rows || !note.width || !note.longest || !note.tokens) continue;
     const auto rows = static_cast<double>(*note.rows), width = static_cast<double>(*note.width);
     const auto longest = static_cast<double>(*note.longest);
@@ -63,12 +64,10 @@ std::string trimming_advice(const RuleInput& input, const PaddedBatches& batches
         "pad_to_multiple_of={}).",
         start, multiple);
   }
-  if (batches.source != "attention_mask")
-    return start + "use nn.utils.rnn.pad_sequence in the DataLoader's collate_fn.";
-  return fmt::format(
-      "{}in the DataLoader's collate_fn, use nn.utils.rnn.pad_sequence, or a tokenizer with padding=\"longest\" and "
-      "pad_to_multiple_of={}.",
-      start, multiple);
+  const std::string padding =
+      start + (input.loader ? "in the DataLoader's collate_fn, " : "") + "use nn.utils.rnn.pad_sequence";
+  if (batches.source != "attention_mask") return padding + ".";
+  return fmt::format("{}, or a tokenizer with padding=\"longest\" and pad_to_multiple_of={}.", padding, multiple);
 }
 
 std::string grouping_advice(const RuleInput& input) {

@@ -18,6 +18,7 @@ Findings transfer_bound(const RuleInput& input);
 Findings sync_bound(const RuleInput& input);
 Findings full_precision(const RuleInput& input);
 Findings padding_waste(const RuleInput& input);
+Findings no_cache(const RuleInput& input);
 Findings slow_kernels(const RuleInput& input);
 Findings checkpoint_stall(const RuleInput& input);
 Findings recompiles(const RuleInput& input);
@@ -45,6 +46,7 @@ Findings gpu_shared(const RuleInput& input);
 Findings gpu_error(const RuleInput& input);
 Findings loss_not_finite(const RuleInput& input);
 Findings stalled(const RuleInput& input);
+Findings requests_failing(const RuleInput& input);
 
 Findings not_learning(const RuleInput& input);
 Findings stale_gradients(const RuleInput& input);

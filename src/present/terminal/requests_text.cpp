@@ -16,7 +16,8 @@ std::string rated(const char* label, std::optional<double> rate, const char* uni
 
 void add_kind(TextPage& page, const RequestKind& kind) {
   const RequestFigures& figures = kind.figures;
-  page.row("Each", {printable(kind.words), rated("", figures.rounds > 1 ? figures.rounds : std::nullopt, " rounds")});
+  page.row("Each", {printable(kind.words),
+                    figures.rounds >= 2 ? fmt::format("{:.0f} rounds", figures.rounds.value_or(0)) : ""});
   page.row("Count", {format_count(figures.count), rated("", figures.per_s, " a second while busy")});
   if (figures.median_ms) {
     page.row("Latency", {timed("median ", figures.median_ms), timed("p95 ", figures.p95_ms),

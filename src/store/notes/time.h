@@ -102,6 +102,7 @@ struct PaddingNote : NoteOrigin {
   NoteCount squares;          // the sum of the square of each row's tokens
   NoteText source;      // "attention_mask", which is also meant if it is absent, "key_padding_mask" or "padding_idx"
   NoteFlag time_first;  // the model was given it transposed
+  NoteFlag packed;      // a recurrent layer has been given its texts without their padding
 
   void each_field(auto visit) {
     visit("rows", rows);
@@ -111,6 +112,7 @@ struct PaddingNote : NoteOrigin {
     visit("squares", squares);
     visit("source", source);
     visit("time_first", time_first);
+    visit("packed", packed);
   }
 };
 

@@ -127,6 +127,9 @@ TEST(PaddingWaste, NeedsABusyGpuAndMuchPadding) {
   };
   EXPECT_THAT(padded(90, 0.95).problems(), ElementsAre("padding-waste"));
   EXPECT_THAT(padded(90, 0.95).first().evidence, AllOf(HasSubstr("512 tokens"), HasSubstr("88%")));
+  Scenario packing = padded(90, 0.95);
+  packing.rank().notes.back().fields["packed"] = 1.0;
+  EXPECT_THAT(packing.problems(), IsEmpty());
   EXPECT_THAT(padded(90, 0.95).first().advice, HasSubstr("its own longest text"));
   EXPECT_NEAR(padded(90, 0.95).first().expected_speedup.value_or(0), 1 / (1 - 0.95 * 0.75), 0.1);
   EXPECT_THAT(padded(400, 0.95).first().advice, HasSubstr("texts of like length"));

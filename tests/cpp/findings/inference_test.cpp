@@ -86,10 +86,51 @@ TEST(Servers, AreComparedByLatencyAndNotByTheirPauses) {
 TEST(Generation, IsAdvisedAStaticCacheAndNeverPaddingOrALargerBatchSize) {
   EXPECT_THAT(generating("cuda", "Llama.generate()").first().advice, HasSubstr("cache_implementation=\"static\""));
   EXPECT_THAT(generating("cuda", "").first().advice, HasSubstr("Allocate the cache once"));
-  const std::vector<Finding> on_a_mac = generating("mps", "").findings();
+  Scenario growing = generating("mps", "").note("new-shapes", {}, 9, 6);
+  growing.memory([](MemorySample& sample, int64_t i) { sample.process_bytes = kGiB + 2 * kMiB * i; });
+  ASSERT_THAT(growing.problems(), testing::Contains("memory-growth"));
+  const std::vector<Finding> on_a_mac = growing.findings();
   ASSERT_THAT(on_a_mac, Not(IsEmpty()));
   for (const Finding& finding : on_a_mac)
     EXPECT_THAT(finding.advice, Not(testing::ContainsRegex("Pad|batch size|compile")));
+}
+
+TEST(Generation, WithoutACacheIsAWarningIfItsRoundsAreSlow) {
+  Scenario s = generating("cpu", "Llama.generate()");
+  EXPECT_THAT(s.findings(), IsEmpty());
+  for (Request& request : s.rank().requests) request.traits = Request::kUncached;
+  EXPECT_EQ(s.first().id, "no-cache");
+  EXPECT_THAT(s.problems(), IsEmpty());
+  for (Request& request : s.rank().requests) request.rounds = 20;
+  EXPECT_THAT(s.problems(), ElementsAre("no-cache"));
+  EXPECT_THAT(s.first().advice, HasSubstr("use_cache=True"));
+}
+
+TEST(FailedRequests, AreAFindingAndInNoOtherFigure) {
+  Scenario s = serving(0, 0);
+  s.rank().requests.back().traits = Request::kFailed;
+  EXPECT_EQ(s.first().id, "requests-failing");
+  EXPECT_THAT(s.problems(), IsEmpty());
+  s.run.info.status = Status::failed;
+  EXPECT_THAT(s.note("exception", {{"type", "ValueError"}}, 9, 41).findings(), IsEmpty());
+  for (size_t i = 1; i < 30; ++i) s.rank().requests[i] = {.start_ns = ms(10), .traits = Request::kFailed};
+  EXPECT_THAT(s.problems(), ElementsAre("requests-failing"));
+  const Requests requests = analyze(s.run).requests.value_or(Requests());
+  EXPECT_EQ(requests.failed, 30);
+  EXPECT_EQ(requests.count, 11);
+  EXPECT_EQ(requests.median_ms, 10);
+}
+
+TEST(Pipeline, ThatTakesItsTextsOneAtATimeIsNotCalledHealthy) {
+  const auto verdict = [](int batch) {
+    Scenario s = serving(0, 0);
+    s.rank().request_kinds = {"Pipeline()\nBert"};
+    s.rank().requests = {{.duration_ns = s.now(), .number = 1, .rounds = 41, .input_tokens = 400}};
+    for (Step& step : s.rank().steps) step.samples = batch;
+    return analyze(s.run).verdict;
+  };
+  EXPECT_THAT(verdict(1), HasSubstr("one at a time"));
+  EXPECT_THAT(verdict(8), HasSubstr("Healthy"));
 }
 
 }  // namespace

@@ -78,6 +78,35 @@ TEST(Requests, OfGenerateCountNeitherBeamsNorAnAssistantsTokens) {
   EXPECT_EQ(request.decode_ns, 7 * kMillisecond);
 }
 
+TEST(Requests, OfGenerateHaveTheTokensOfItsPromptAndItsResult) {
+  PlayedCalls played;
+  played.play({.kind = CallRow::kBegin});  // a pipeline
+  for (const int64_t returned : {5, 0}) {
+    played.play({.kind = CallRow::kBegin, .traits = CallRow::kPredictsTokens, .rows = 2, .width = 10});
+    played.play({.subject = 1, .rows = 2, .width = 15}, 1);  // with proposals
+    for (const int64_t width : {11, 12, 13, 14}) played.play({.kind = CallRow::kToken, .rows = 2, .width = width});
+    played.play({.kind = CallRow::kEnd, .traits = CallRow::kPredictsTokens, .new_tokens = returned});
+  }
+  played.play({.kind = CallRow::kEnd});
+  ASSERT_THAT(played.milliseconds(), ElementsAre(2));
+  EXPECT_EQ(played.requests[0].input_tokens, 40);
+  EXPECT_EQ(played.requests[0].output_tokens, 5 + 8);
+}
+
+TEST(Requests, HaveFailedIfTheirOutermostFunctionHasRaised) {
+  PlayedCalls played;
+  played.play({.kind = CallRow::kBegin});
+  played.play({.kind = CallRow::kEnd, .traits = CallRow::kFailed});
+  played.play({.kind = CallRow::kBegin});
+  played.play({.kind = CallRow::kBegin});
+  played.play({.subject = 1}, 1);
+  played.play({.kind = CallRow::kEnd, .traits = CallRow::kFailed});
+  played.play({.kind = CallRow::kEnd});
+  ASSERT_THAT(played.milliseconds(), ElementsAre(0, 1));
+  EXPECT_TRUE(played.requests[0].has(Request::kFailed));
+  EXPECT_FALSE(played.requests[1].has(Request::kFailed));
+}
+
 TEST(Requests, OfAnIdleServerAreGivenOutButNotOneThatIsStillInGenerate) {
   PlayedCalls played;
   played.calls("1", CallRow::kServed);

@@ -209,6 +209,9 @@ class LearningLooks(Observer):
         if look := self._open_look():
             look.leave(model, output)
 
+    def on_enter_layer(self, layer: Any, inputs: Any) -> None:
+        self._padding.enter_layer(inputs)
+
     def on_leave_layer(self, layer: Any, output: Any) -> None:
         if look := self._open_look():
             look.outputs.leave_layer(layer, output)

@@ -21,7 +21,7 @@ class Padding:
         self._torch, self._reader = torch, reader
         self._left = self._counts = self._ticks = 0
         self._chances = 0  # steps that may yet be watched in vain
-        self._sees_layers = False
+        self._sees_layers = self._is_packed = False
         self._inputs: Any = None  # of the call that has not been counted yet
         self._padding_index: int | None = None
 
@@ -45,15 +45,17 @@ class Padding:
         for name, tensor in tensors_in(self._torch, inputs):
             if name.endswith("['attention_mask']"):
                 self.mask(tensor, "attention_mask")
-        if self._inputs is None:
-            return
         nn, parts = self._torch.nn, contents.modules(model)
         indices = {contents.stored(part, "padding_idx") for part in parts if issubclass(type(part), nn.Embedding)}
         indices.discard(None)
         self._padding_index = indices.pop() if len(indices) == 1 else None
-        self._sees_layers = any(issubclass(type(part), nn.MultiheadAttention) for part in parts)
+        telling = nn.RNNBase if self._inputs is None else (nn.RNNBase, nn.MultiheadAttention)
+        self._sees_layers = any(issubclass(type(part), telling) for part in parts)
         if self._sees_layers:
             _probe.observe(LAYERS)
+
+    def enter_layer(self, inputs: Any) -> None:
+        self._is_packed |= bool(inputs) and type(inputs[0]) is self._torch.nn.utils.rnn.PackedSequence
 
     def mask(self, mask: Any, name: str) -> None:
         """Hugging Face's has 0 for padding, and PyTorch's for the rest."""
@@ -95,4 +97,5 @@ class Padding:
             squares=sum(length * length for length in lengths),
             source=source,
             time_first=time_first,
+            packed=self._is_packed,
         ).send(user_line())
