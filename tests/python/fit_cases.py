@@ -6,6 +6,7 @@ import pickle
 import random
 import sys
 
+import numpy
 import pytest
 import torch
 from forked import in_a_fork
@@ -14,6 +15,7 @@ from torch import nn
 import torchpulse
 
 DEVICE = sys.argv[1]
+NOISE = random.Random(1)
 
 
 class Block(nn.Module):
@@ -24,11 +26,13 @@ class Block(nn.Module):
         self.linear, self.norm, self.drop = nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Dropout(0.3)
         self.register_buffer("level", torch.zeros(()))
         self.calls, self.history = 0, []
+        self.torchs, self.numpys = torch.Generator().manual_seed(1), numpy.random.default_rng(1)
 
     def forward(self, x, scale=1.0):
         self.calls += 1
         self.history.append(self.calls)
         y = self.drop(self.norm(self.linear(x))) * (random.random() + self.calls / 10) * (1 + self.level.clone())
+        y = y * (torch.rand((), generator=self.torchs).item() + self.numpys.random())
         self.level += 0.1
         return x + torch.tanh(y) * scale
 
@@ -42,6 +46,11 @@ class Caching(Block):
     def forward(self, x, scale):
         scale.append(x)
         return self.linear(x).tanh() * len(scale)
+
+
+class WithGlobalNoise(Block):
+    def forward(self, x, scale=1.0):
+        return self.linear(x).tanh() * NOISE.random()
 
 
 class Net(nn.Module):
@@ -84,6 +93,7 @@ MODELS = {
     "in place": lambda: Net(InPlace),
     "caching": lambda: Net(Caching),
     "hooked": hooked,
+    "global noise": lambda: Net(WithGlobalNoise),
 }
 
 

@@ -38,9 +38,10 @@ TOO_BIG = """
 def check_recomputing(project, device):
     result = project.python(CASES, device)
     models = json.loads(result.stdout)
-    assert [name for name, it in models.items() if not it["same"]] == []
+    assert [name for name, it in models.items() if not it["same"]] == ["global noise"]  # in its first step
     assert [name for name, it in models.items() if it["saves_less"]] == ["stateful", "flat"]
-    for reason in ("changes its input in place", "is passed an object", "has a hook"):
+    assert result.stderr.count("gives another result") == 1
+    for reason in ("changes its input in place", "is passed an object", "has a hook", "gives another result"):
         assert reason in result.stderr
 
 

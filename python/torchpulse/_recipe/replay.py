@@ -6,25 +6,33 @@ statistics twice, and on MPS draw another dropout mask.
 
 import random
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 # A larger buffer is taken for a constant, such as a mask, until it is seen to change.
 _SMALL_BUFFER = 1 << 16
+_SAMPLE = 4096  # of a result's elements
 
 
-def _random_state(on_mps: bool) -> tuple[Any, ...]:
+def _generators_in(modules: list[Any], on_mps: bool) -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    """How to read and set the state of each: the process's own, and those that the modules hold."""
     numpy = sys.modules.get("numpy.random")
-    return random.getstate(), numpy and numpy.get_state(), torch.mps.get_rng_state() if on_mps else None
-
-
-def _set_random_state(state: tuple[Any, ...]) -> None:
-    random.setstate(state[0])
-    if state[1] is not None:
-        sys.modules["numpy.random"].set_state(state[1])
-    if state[2] is not None:
-        torch.mps.set_rng_state(state[2])
+    found: list[Any] = [(random.getstate, random.setstate)]
+    found += [(numpy.get_state, numpy.set_state)] if numpy else []
+    found += [(torch.mps.get_rng_state, torch.mps.set_rng_state)] if on_mps else []
+    for value in (value for module in modules for value in vars(module).values()):
+        if type(value) is torch.Generator or (numpy and type(value) is numpy.RandomState):
+            found.append((value.get_state, value.set_state))
+        elif type(value) is random.Random:
+            found.append((value.getstate, value.setstate))
+        elif numpy and type(value) is numpy.Generator:
+            found.append(
+                (partial(getattr, value.bit_generator, "state"), partial(setattr, value.bit_generator, "state"))
+            )
+    return found
 
 
 def _copy_of(attributes: dict[str, Any], changing: set[str]) -> dict[str, Any]:
@@ -43,19 +51,23 @@ class Replay:
     """Made before the first pass, and entered for each later one. `changing` learns the names of large buffers."""
 
     def __init__(self, modules: list[Any], on_mps: bool, changing: set[str]) -> None:
-        self._modules, self._on_mps, self._changing = modules, on_mps, changing
-        self._random = _random_state(on_mps)
+        self._modules, self._changing = modules, changing
+        self._generators = _generators_in(modules, on_mps)
+        self._random = self._random_state()
         with torch.no_grad():
             self._before = [_copy_of(vars(module), changing) for module in modules]
         buffers = (item for module in modules for item in module._buffers.items())
         self._large = [(name, it, it._version) for name, it in buffers if it is not None and it.numel() > _SMALL_BUFFER]
         self._present: tuple[Any, list[dict[str, Any]]] = ((), [])
 
+    def _random_state(self) -> tuple[Any, ...]:
+        return tuple(read() for read, _ in self._generators)
+
     def end_first_pass(self) -> None:
         self._changing.update(name for name, buffer, version in self._large if buffer._version != version)
 
     def __enter__(self) -> None:
-        self._present = _random_state(self._on_mps), [vars(module).copy() for module in self._modules]
+        self._present = self._random_state(), [vars(module).copy() for module in self._modules]
         with torch.no_grad():
             self._put(self._random, [_copy_of(before, self._changing) for before in self._before])
 
@@ -64,8 +76,31 @@ class Replay:
         self._present = ((), [])
 
     def _put(self, random_state: tuple[Any, ...], attributes: list[dict[str, Any]]) -> None:
-        _set_random_state(random_state)
+        for (_, write), state in zip(self._generators, random_state, strict=True):
+            write(state)
         for module, wanted in zip(self._modules, attributes, strict=True):
             vars(module).update(wanted)
             for name in vars(module).keys() - wanted.keys():
                 del vars(module)[name]
+
+
+class PassComparison:
+    """A block may depend on what no replay restores, such as a global generator. Its second pass then differs."""
+
+    def __init__(self) -> None:
+        self._first: list[Any] | None = None
+
+    def differs(self, outputs: list[Any]) -> bool:
+        """To be called with the results of each pass. After the first, it waits for the GPU."""
+        plain = (it.detach() for it in outputs if it.is_floating_point() and it.layout is torch.strided)
+        samples = [it.flatten()[:: it.numel() // _SAMPLE | 1].clone() for it in plain if not it.is_nested]
+        if self._first is None:
+            self._first = samples
+            return False
+        if [it.shape for it in samples] != [it.shape for it in self._first]:
+            return True
+        # Some kernels add up in another order each time.
+        return any(
+            (new.float() - old.float()).norm() > max(8 * torch.finfo(old.dtype).eps, 1e-4) * old.float().norm()
+            for old, new in zip(self._first, samples, strict=True)
+        )
