@@ -20,6 +20,12 @@ int64_t bytes_in(const MemoryAccountNote& note) {
          note.activations_bytes.value_or(0) + note.other_bytes.value_or(0);
 }
 
+// State that is made during a look counts as `other` in it, so the next look is the better one.
+bool says_more(const MemoryAccountNote& later, const MemoryAccountNote& earlier) {
+  const double least = later.optimizer_bytes > earlier.optimizer_bytes ? 0.9 : 1;
+  return static_cast<double>(bytes_in(later)) > least * static_cast<double>(bytes_in(earlier));
+}
+
 bool ran_out(const Rank& rank) {
   const auto error = last_note<ExceptionNote>(rank);
   const Shortage shortage =
@@ -72,7 +78,20 @@ NoteCount batch_of_call(const Rank& rank, const Summary& summary, const MemoryAc
   for (const LoaderNote& loader : notes_of<LoaderNote>(rank)) {
     if ((loader.training.is_true() || rank.steps.empty()) && loader.batch_size > 1) return loader.batch_size;
   }
+  // The first length of its input may be that of a sequence.
+  if (std::ranges::any_of(notes_of<ModelNote>(rank), [](const ModelNote& it) { return it.has_time_first.is_true(); }))
+    return std::nullopt;
   return note.batch_size ? note.batch_size : summary.batch_size;
+}
+
+// A teacher's call in a step of training has that step's batch.
+NoteCount evaluation_batch(const Rank& rank, const MemoryAccountNote& note, int64_t unseen) {
+  constexpr int64_t kShareOfLook = 4;
+  const auto plain = last_note<PlainCallsNote>(rank);
+  if (!plain) return std::nullopt;
+  if (note.failed_in == "forward") return plain->last_batch != note.batch_size ? plain->last_batch : std::nullopt;
+  const bool is_higher = !note.failed_in && kShareOfLook * unseen > bytes_in(note);
+  return is_higher && note.batch_size && plain->largest_batch > note.batch_size ? plain->largest_batch : std::nullopt;
 }
 
 // What a step needs: so much whatever the batch, and so much more at the present batch.
@@ -87,23 +106,21 @@ std::vector<Need> needs_by_look(const MemoryAccountNote& look, double unseen) {
           {bytes_or_zero(look.batch_peak_bytes) - batch, batch + unseen}};
 }
 
-// Gradients and Adam's two averages are still to come, and so is the rest of the forward pass.
+// Gradients and the optimizer's state are still to come, and so is the rest of the forward pass.
 std::vector<Need> needs_by_failure(const MemoryAccountNote& failure) {
   constexpr double kBackwardOverForward = 1.2;
+  const double fixed = bytes_whatever_the_batch(failure);
+  if (failure.failed_in == "update") return {{std::max(fixed, static_cast<double>(bytes_in(failure))), 0}};
   if (!(failure.forward_share > 0) && failure.failed_in != "backward" && failure.failed_in != "other") return {};
-  const double state = std::max(3 * bytes_or_zero(failure.trainable_bytes),
-                                bytes_or_zero(failure.gradients_bytes) + bytes_or_zero(failure.optimizer_bytes));
   const double activations = bytes_or_zero(failure.activations_bytes) / failure.forward_share.value_or(1);
-  return {{bytes_or_zero(failure.weights_bytes) + state,
-           kBackwardOverForward * activations + bytes_or_zero(failure.other_bytes)}};
+  return {{fixed, kBackwardOverForward * activations + bytes_or_zero(failure.other_bytes)}};
 }
 
-std::optional<int64_t> batch_within(double limit, const std::vector<Need>& needs, NoteCount batch) {
-  // The allocator cannot use all of its blocks: on an H100 it held 7% to 32% more than the tensors.
-  constexpr double kUsable = 0.82, kLargest = 1e12;
+std::optional<int64_t> batch_within(double limit, double usable, const std::vector<Need>& needs, NoteCount batch) {
+  constexpr double kLargest = 1e12;
   std::optional<double> factor;
   for (const Need& need : needs) {
-    if (need.growing > 0) factor = std::min(factor.value_or(kLargest), kUsable * (limit - need.fixed) / need.growing);
+    if (need.growing > 0) factor = std::min(factor.value_or(kLargest), usable * (limit - need.fixed) / need.growing);
   }
   if (!factor || !(batch > 0)) return std::nullopt;
   const auto size = static_cast<int64_t>(std::clamp(*factor * static_cast<double>(*batch), 0.0, kLargest));
@@ -115,17 +132,19 @@ std::optional<int64_t> batch_within(double limit, const std::vector<Need>& needs
 void add_batches(const Rank& rank, const Summary& summary, std::vector<Need> needs, bool has_fitted,
                  MemoryAccount& account) {
   if (!account.limit_bytes) return;
+  // An allocator cannot use all of its blocks. On an H100 it held 7% to 32% more than the tensors, and glibc up to 60%.
+  const double usable = summary.peak_allocated_bytes ? 0.82 : 0.6;
   auto limit = static_cast<double>(*account.limit_bytes);
   // On a CPU the interpreter, the libraries and the workers come out of the same memory.
   if (!summary.peak_allocated_bytes) {
     limit -= std::max(bytes_or_zero(summary.peak_process_bytes) - static_cast<double>(account.tensor_bytes()), 0.0) +
              bytes_or_zero(summary.peak_workers_bytes);
   }
-  account.largest_batch = batch_within(limit, needs, account.batch);
+  account.largest_batch = batch_within(limit, usable, needs, account.batch);
   if (has_fitted && account.largest_batch) account.largest_batch = std::max(account.largest_batch, account.batch);
   account.advised_batch = account.largest_batch;
   if (device_kind(rank.device.type) == DeviceKind::mps && rank.device.memory_limit_bytes < account.limit_bytes)
-    account.advised_batch = batch_within(bytes_or_zero(rank.device.memory_limit_bytes), needs, account.batch);
+    account.advised_batch = batch_within(bytes_or_zero(rank.device.memory_limit_bytes), usable, needs, account.batch);
 }
 
 Json holders_json(const std::vector<MemoryHolder>& holders) {
@@ -147,6 +166,13 @@ std::array<std::optional<int64_t>, 6> MemoryAccount::parts() const {
 
 int64_t MemoryAccount::tensor_bytes() const { return note ? bytes_in(*note) : 0; }
 
+double bytes_whatever_the_batch(const MemoryAccountNote& note) {
+  const auto copies = static_cast<double>(1 + std::min<int64_t>(note.state_per_weight.value_or(2), 8));
+  return bytes_or_zero(note.weights_bytes) +
+         std::max(copies * bytes_or_zero(note.trainable_bytes),
+                  bytes_or_zero(note.gradients_bytes) + bytes_or_zero(note.optimizer_bytes));
+}
+
 MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summary& summary) {
   constexpr double kLeastSeen = 0.25;
   MemoryAccount account;
@@ -154,20 +180,22 @@ MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summar
   std::optional<MemoryAccountNote> look, failure;
   for (const MemoryAccountNote& note : notes_of<MemoryAccountNote>(rank)) {
     if (note.failed_in && ran_out(rank)) failure = note;
-    if (!note.failed_in && (!look || bytes_in(note) > bytes_in(*look))) look = note;
+    if (!note.failed_in && (!look || says_more(note, *look))) look = note;
   }
   account.note = failure ? failure : look;
   if (!account.note) return account;
   account.batch = batch_of_call(rank, summary, *account.note);
   const int64_t unseen = std::max<int64_t>(summary.peak_allocated_bytes.value_or(0) - account.tensor_bytes(), 0);
-  NoteCount& rest = misses_activations(rank) ? account.note->activations_bytes : account.note->other_bytes;
+  account.evaluation_batch = evaluation_batch(rank, *account.note, unseen);
+  NoteCount& rest = misses_activations(rank) || account.evaluation_batch ? account.note->activations_bytes
+                                                                         : account.note->other_bytes;
   rest = rest.value_or(0) + unseen;
   if (summary.peak_reserved_bytes)
     account.cached_bytes = std::max<int64_t>(*summary.peak_reserved_bytes - account.tensor_bytes(), 0);
   if (!summary.peak_allocated_bytes) account.process_bytes = summary.peak_process_bytes;
   if (failure) {
     account.is_guess = true;
-    const std::vector<Need> needs = needs_by_failure(*failure);
+    const std::vector<Need> needs = account.evaluation_batch ? std::vector<Need>() : needs_by_failure(*failure);
     if (!needs.empty()) account.needed_bytes = static_cast<int64_t>(needs.front().fixed + needs.front().growing);
     add_batches(rank, summary, needs, false, account);
   } else {
@@ -178,7 +206,8 @@ MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summar
     // Where batches differ in size, the size of the one that made the peak is not known.
     const bool is_one_size = !(account.batch > 0) || summary.batch_size.value_or(0) % *account.batch == 0;
     if (is_one_size && !(account.process_bytes && misses_activations(rank)))
-      add_batches(rank, summary, needs_by_look(*look, static_cast<double>(unseen)), true, account);
+      add_batches(rank, summary, needs_by_look(*look, account.evaluation_batch ? 0 : static_cast<double>(unseen)), true,
+                  account);
   }
   return account;
 }

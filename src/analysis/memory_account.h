@@ -29,7 +29,9 @@ struct MemoryAccount {
   std::optional<int64_t> batch;  // of one call of the model
   // A Mac swaps long before it reaches its limit, so there `advised_batch` is the smaller. 0 if none would fit.
   std::optional<int64_t> largest_batch, advised_batch;
-  bool is_guess = false;                // those two, since no step ended
+  bool is_guess = false;  // those two, since no step ended
+  std::optional<int64_t>
+      evaluation_batch;                 // if calls without gradients, and not training's, made the peak or the shortage
   std::optional<int64_t> needed_bytes;  // if memory ran out: a guess at what a whole step would take
 
   // In the order of kPartNames.
@@ -37,6 +39,9 @@ struct MemoryAccount {
   // All but the cache.
   int64_t tensor_bytes() const;
 };
+
+// The weights, their gradients and the optimizer's state, which is taken for Adam's if it is not known.
+double bytes_whatever_the_batch(const MemoryAccountNote& note);
 
 // `summary` has the peaks of the whole rank.
 MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summary& summary);

@@ -27,7 +27,8 @@ class LookSchedule {
     return spoiled;
   }
 
-  // The look that has just ended saw no ordinary steps. False if it must do, since there have been so many.
+  // The last look saw no ordinary steps, or the steps have changed since. False if it must do, since there have been so
+  // many.
   bool repeat_soon() {
     if (looks_ >= kPromptLooks) return false;
     due_ns_ = 0;

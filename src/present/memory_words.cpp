@@ -20,15 +20,21 @@ std::vector<std::string> memory_sentences(const MemoryAccount& memory) {
                                     format_count(memory.note->trainable_parameters.value_or(0)),
                                     format_count(memory.note->frozen_parameters.value_or(0))));
   }
+  if (memory.evaluation_batch && !memory.is_guess) {
+    sentences.push_back(fmt::format("The peak is probably an evaluation's, which took batches of up to {}.",
+                                    format_count(*memory.evaluation_batch)));
+  }
   if (!memory.limit_bytes) return sentences;
   const std::string limit = fmt::format("the {} {}", format_bytes(memory.limit_bytes), memory.limit_words);
   if (!memory.largest_batch || !memory.batch || memory.is_guess) {
     sentences.push_back(fmt::format("The limit is {}.", limit));
   } else if (memory.advised_batch >= kFarthest * *memory.batch) {
-    sentences.push_back(fmt::format("A batch {} times as large should still fit in {}.", kFarthest, limit));
+    sentences.push_back(fmt::format("If memory grows in proportion, a batch {} times as large should still fit in {}.",
+                                    kFarthest, limit));
   } else {
-    sentences.push_back(fmt::format("A batch of about {} (now {} a call) should fit in {}.",
-                                    format_count(*memory.largest_batch), format_count(*memory.batch), limit));
+    sentences.push_back(
+        fmt::format("If memory grows in proportion, a batch of about {} (now {} a call) should fit in {}.",
+                    format_count(*memory.largest_batch), format_count(*memory.batch), limit));
     if (memory.advised_batch < memory.largest_batch)
       sentences.back() +=
           fmt::format(" Above about {}, a Mac may swap.", format_count(memory.advised_batch.value_or(0)));

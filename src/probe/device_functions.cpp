@@ -103,6 +103,15 @@ PyObject* py_graph_streak(PyObject*, PyObject*) {
                        now.observed.batch_size);
 }
 
+PyObject* py_plain_batches(PyObject*, PyObject*) {
+  return Py_BuildValue("(II)", state.now.observed.largest_plain_batch, state.now.observed.last_plain_batch);
+}
+
+PyObject* py_look_soon(PyObject*, PyObject*) {
+  state.now.looks.repeat_soon();
+  return new_none();
+}
+
 PyObject* py_use_loss_slots(PyObject*, PyObject* arguments) {
   void* slots = nullptr;
   Py_ssize_t count = 0;
@@ -152,6 +161,8 @@ PyMethodDef* device_functions() {
       {"begin_empty_window", py_begin_empty_window, METH_NOARGS},
       {"end_empty_window", py_end_empty_window, METH_O},
       {"graph_streak", py_graph_streak, METH_NOARGS},
+      {"plain_batches", py_plain_batches, METH_NOARGS},
+      {"look_soon", py_look_soon, METH_NOARGS},
       {"use_loss_slots", py_use_loss_slots, METH_VARARGS},
       {"reserve_loss_slot", py_reserve_loss_slot, METH_O},
       {"harvest_losses", py_harvest_losses, METH_NOARGS},

@@ -38,10 +38,13 @@ wire::Forward forward_of(const Invocation& call, const KnownModule& module, bool
   for (Py_ssize_t i = 1, count = call.argument_count(); i < count; ++i) batch.add(call.argument(i));
   forward.batch_size = batch.size();
   forward.shape = shape_number(batch);
+  Observed& observed = state.now.observed;
+  observed.last_plain_batch = gradients ? 0 : batch.size();
+  observed.largest_plain_batch = std::max(observed.largest_plain_batch, observed.last_plain_batch);
   if (!gradients) return forward;
   state.now.identities.latest_with_gradients = forward.module;
-  state.now.observed.batch_size = batch.size();
-  state.now.observed.inputs = batch.addresses();
+  observed.batch_size = batch.size();
+  observed.inputs = batch.addresses();
   return forward;
 }
 

@@ -26,7 +26,7 @@ using NoteKinds =
                KeptHooksNote, PaddingNote, LoaderLineNote, UpdateLookNote, ModelLookNote, LandmarkNote,
                IdleOptimizerNote, BadOutputNote, BadLossNote, NanSearchNote, NanOriginNote, PlanNote, OpsStartNote,
                OpsOperatorNote, OpsLayerNote, OpsEndNote, FailedBufferNote, DevicePeakNote, MemoryLimitNote,
-               MemoryAccountNote, MemoryHolderNote, UnusedGraphNote, NewShapesNote, DatasetObjectsNote>;
+               MemoryAccountNote, MemoryHolderNote, UnusedGraphNote, NewShapesNote, DatasetObjectsNote, PlainCallsNote>;
 
 namespace note_fields {
 

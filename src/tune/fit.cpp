@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/units.h"
 #include "knowledge/frameworks.h"
@@ -28,6 +29,11 @@ class FitSearch {
         if (result_.chosen && (device() == DeviceKind::cuda || !precision.empty())) continue;
         climb(precision, lean);
         choose();
+        // In float32 nothing else can have changed the losses, which then depend on the whole batch.
+        if (!result_.chosen && precision.empty() && std::exchange(may_divide_, false)) {
+          climb(precision, lean);
+          choose();
+        }
       }
     } else {
       result_.chosen = 0;
@@ -107,7 +113,8 @@ class FitSearch {
 
   // The batch sizes of the Trainer that divide its own. BatchNorm would see other statistics in a part of a batch.
   bool divide_batch(const Settings& base) {
-    if (framework_named(result_.facts.framework) != Framework::trainer || result_.facts.has_convolutions) return false;
+    if (framework_named(result_.facts.framework) != Framework::trainer || result_.facts.has_batch_norm || !may_divide_)
+      return false;
     const int64_t batch = runs_.front().memory.batch.value_or(1);
     int64_t last = 1;
     for (int64_t parts = 2; parts <= batch; ++parts) {
@@ -228,6 +235,7 @@ class FitSearch {
   std::vector<Measurement> runs_;  // one for each trial
   std::optional<Losses> reference_;
   double process_s_ = 0;
+  bool may_divide_ = true;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ std::vector<std::string> why_nothing_fits(const FitResult& result, const std::st
                                         : fmt::runtime("The leanest trial needs {}."),
                                     format_bytes(result.needed_bytes)));
   }
-  sentences.emplace_back("`torchpulse run` shows what fills the memory, and which batch size would fit.");
+  sentences.emplace_back("`torchpulse run` shows what fills the memory, and what else would help.");
   return sentences;
 }
 
@@ -50,7 +50,7 @@ std::vector<std::string> FitResult::sentences() const {
   }
   return {fmt::format("It fits {} with {}: it takes {}, at the same batch size.", limit, settings_text(recipe.settings),
                       taken),
-          on_learning(*this)};
+          on_learning(*this), "Only its first steps were tried. An evaluation may need more."};
 }
 
 std::vector<std::string> FitResult::code() const { return plain_code(recipe, facts, statuses); }

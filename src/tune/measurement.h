@@ -65,7 +65,7 @@ struct ScriptFacts {
   std::string optimizer;  // its class
   int64_t cores = 1, threads = 1;
   std::optional<int64_t> free_host_memory_bytes;  // before the script took any
-  bool has_model = false, has_convolutions = false;
+  bool has_model = false, has_convolutions = false, has_batch_norm = false;
   bool float32 = false;  // its weights are, and it uses no autocast
   bool compiled = false, can_fuse = false, cudnn_benchmark = false, tf32 = false;
   bool training_ahead = false;               // its code has training in it, but these steps were of another loop

@@ -121,6 +121,7 @@ void read_notes(const Rank& rank, ScriptFacts& facts) {
   for (const ModelNote& model : notes_of<ModelNote>(rank)) {
     facts.has_model = true;
     facts.has_convolutions |= model.has_conv.is_true();
+    facts.has_batch_norm |= model.has_batch_norm.is_true();
     facts.float32 |= model.has_float32_weights();
     half |= model.autocasts_to_half();
   }

@@ -8,6 +8,7 @@ import json
 import re
 import sys
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from pathlib import Path
@@ -156,6 +157,22 @@ def with_named_blocks():
         model(torch.ones(512, 256)).sum().backward()
 
 
+def unfreezing():
+    model = nn.Sequential(nn.Linear(512, 512, bias=False), nn.Linear(512, 1, bias=False)).to(DEVICE)
+    optimizer = torch.optim.Adam(model.parameters())
+    for step in range(5 * STEPS):
+        model[0].requires_grad_(step >= STEPS)
+        model(torch.ones(64, 512, device=DEVICE)).sum().backward()
+        optimizer.step()
+        time.sleep(0.005)
+
+
+def with_a_large_evaluation(rows):
+    known_sizes(256)
+    with torch.no_grad():
+        nn.Linear(64, 512).to(DEVICE)(torch.ones(rows, 64, device=DEVICE)).sum().item()
+
+
 def heap_growth():
     """The MiB of heap that the steps of a look add. A step allocates and frees 100 MiB."""
 
@@ -216,6 +233,9 @@ def largest_batch():
 
 def on_the_mac():
     largest = in_a_fork(largest_batch)
+    in_a_fork(run, "unfreezing", unfreezing)
+    for rows in (256, 8192):
+        in_a_fork(run, f"evaluation-{rows}", with_a_large_evaluation, rows)
     return {"fits": [in_a_fork(fits, batch) for batch in (largest, largest * 5 // 4)]}
 
 

@@ -76,6 +76,18 @@ def test_the_largest_batch_runs_and_a_quarter_more_does_not(mac):
     assert mac.facts["fits"] == [True, False]
 
 
+def test_state_that_comes_after_the_first_look_is_in_the_split(mac):
+    peak = mac.report("unfreezing")["memory"]["at_peak"]
+    assert peak["frozen_parameters"] == 0
+    assert peak["optimizer_bytes"] == pytest.approx(2 * 4 * 513 * 512, abs=8)
+
+
+def test_an_evaluations_peak_does_not_lower_the_largest_batch(mac):
+    small, large = (mac.report(f"evaluation-{rows}")["memory"] for rows in (256, 8192))
+    assert large["at_peak"]["activations_bytes"] > 15 * 2**20 > 4 * small["at_peak"]["activations_bytes"]
+    assert large["largest_batch"] == pytest.approx(small["largest_batch"], rel=0.1)
+
+
 def test_a_look_keeps_no_tensor_alive(cpu):
     check_was_looked_at(cpu, "survivors")
     assert cpu.facts["survivors"] == []

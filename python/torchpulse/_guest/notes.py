@@ -69,6 +69,8 @@ class Model(Note):
     compiled: bool
     training: bool
     has_conv: bool
+    has_batch_norm: bool
+    has_time_first: bool
     tf32_matmul: bool | None = None
     tf32_conv: bool | None = None
 
@@ -416,6 +418,8 @@ class MemoryAccount(Note):
     activations_bytes: int | None = None
     other_bytes: int | None = None
     trainable_bytes: int
+    state_per_weight: int | None
+    optimizers: int
     trainable_parameters: int
     frozen_parameters: int
     growing_bytes: int | None = None
@@ -426,6 +430,13 @@ class MemoryAccount(Note):
     batch_size: int | None = None
     open_calls: int | None = None
     training_mode: bool | None = None
+
+
+@dataclass(kw_only=True)
+class PlainCalls(Note):
+    kind = "plain-calls"
+    largest_batch: int
+    last_batch: int | None
 
 
 @dataclass(kw_only=True)

@@ -55,6 +55,8 @@ def model(torch: Any, module: Any, number: int) -> tuple[notes.Model | None, Any
         compiled=inner is not module or getattr(call, "is_compiled", call is not None),
         training=module.training and torch.is_grad_enabled(),
         has_conv=any(issubclass(type(part), torch.nn.modules.conv._ConvNd) for part in parts),
+        has_batch_norm=any(issubclass(type(part), torch.nn.modules.batchnorm._BatchNorm) for part in parts),
+        has_time_first=any(contents.stored(part, "batch_first") is False for part in parts),
     )
     if device_type == "cuda":
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

@@ -119,6 +119,7 @@ class Recording:
             place = user_code.user_line()
             self._model = (model, place)
             model.send(place)
+            describe.framework()  # memory may run out before the first step
             caller = contents.calling_class(self.torch, sys._getframe().f_back)
         return model.class_, caller, model.parameters
 
@@ -175,7 +176,9 @@ class Recording:
             # A thirtieth of the run so far: a short run gets enough samples, and a long one pays next to nothing.
             gap_ns = max((now - self._first_step_ns) // 30, self.shortest_gap_ns)
             self._next_sample_ns = now + min(gap_ns, _LONGEST_GAP_NS)
-            watchers.tick(step, self.sample_memory() or 0)
+            in_use = self.sample_memory() or 0
+            self.memory.tick(in_use)
+            watchers.tick(step, in_use)
         self._tick_progress(step)
         return 0 if eager else self._next_sample_ns - now
 
@@ -227,6 +230,12 @@ def install_hooks(torch: Any) -> None:
     hooks.install(torch, stop_tracing=_stop_tracing, sample_memory=_sample_memory, training_gpu=_training_gpu)
     framework_logs.install()
     guarded(limits.watch_fractions)(torch)
+    patch.while_recording.around(torch.optim.Optimizer, "__init__", lambda args, _: _probe.call(_add_optimizer, args))
+
+
+def _add_optimizer(args: Any) -> None:
+    if _current is not None and args:
+        _current.memory.add_optimizer(args[0])
 
 
 def _wake(torch: Any, address: str) -> None:

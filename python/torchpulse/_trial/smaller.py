@@ -18,9 +18,9 @@ def attach(torch: Any) -> None:
 
     parts = int(os.environ["TORCHPULSE_TRIAL_PARTS"])
 
-    def joined(tensors: tuple[Any, ...], size: int) -> Any:
+    def joined(tensors: tuple[Any, ...], size: int, are_shares: bool) -> Any:
         if tensors[0].dim() == 0 and tensors[0].is_floating_point():
-            return torch.stack(tensors).mean()
+            return torch.stack(tensors).sum() / (1 if are_shares else len(tensors))
         return torch.cat(tensors) if tensors[0].shape[:1] == (size,) else tensors[0]
 
     def in_parts(original: Any, module: Any, args: Any, kwargs: Any) -> Any:
@@ -33,7 +33,9 @@ def attach(torch: Any) -> None:
             part = map_tensors(lambda it, rows=rows: it[rows] if it.shape[:1] == (batch,) else it, (args, kwargs))  # type: ignore[misc]
             with torch.set_grad_enabled(start == 0):
                 outputs.append(original(module, *part[0], **part[1]))
-        results = (joined(tensors, size) for tensors in zip(*map(tensors_in, outputs), strict=True))
+        # The Trainer has each loss divided by the tokens of the whole step.
+        are_shares = kwargs.get("num_items_in_batch") is not None
+        results = (joined(tensors, size, are_shares) for tensors in zip(*map(tensors_in, outputs), strict=True))
         return map_tensors(lambda _: next(results), outputs[0])
 
     def call(original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:

@@ -65,27 +65,27 @@ std::string peak_sentence(const RuleInput& input, bool device) {
   return sentence;
 }
 
-// Whatever the batch, a step needs the weights, their gradients and Adam's two averages of each.
 std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& note, double limit) {
   constexpr double kNoRoomLeft = 0.85;
-  const auto weights = static_cast<double>(note.weights_bytes.value_or(0));
-  const auto trainable = static_cast<double>(note.trainable_bytes.value_or(0));
-  if (weights > kNoRoomLeft * limit)
+  if (static_cast<double>(note.weights_bytes.value_or(0)) > kNoRoomLeft * limit)
     return "The weights alone fill the memory, so a smaller batch will not help. Load the model in 16 bits, or "
            "quantized.";
   const auto optimizer = last_note<OptimizerNote>(input.rank);
-  const double averages = optimizer && optimizer->class_name == "SGD" ? 1 : 2;
-  const bool has_state = note.failed_in == "update" || input.rank.step_count() > 0;
-  const double needed = weights + (1 + averages) * trainable;
+  const bool has_shown_no_state = !note.state_per_weight && input.rank.step_count() > 0 && !(note.optimizer_bytes > 0);
+  const double needed = bytes_whatever_the_batch(note);
   if (input.rank.source == StepSource::forward && note.failed_in == "forward" && !note.batch_size) return "";
-  if (note.failed_in != "update" && (needed < kNoRoomLeft * limit || (has_state && !(note.optimizer_bytes > 0))))
-    return "";
+  if (note.failed_in != "update" && (needed < kNoRoomLeft * limit || has_shown_no_state)) return "";
+  if (note.state_per_weight == 0) {
+    return fmt::format(
+        "The weights and their gradients need about {} whatever the batch. Train fewer weights (LoRA, frozen layers).",
+        format_bytes(needed));
+  }
   // Only on CUDA does an optimizer update all tensors at once unless it is told not to.
   const bool copies_state = note.failed_in == "update" && input.on_cuda() && optimizer && optimizer->fused.is_false();
   return fmt::format(
       "The weights, their gradients and the optimizer's state {} about {} whatever the batch. {}Train fewer weights "
       "(LoRA, frozen layers), or use an optimizer with less state, such as Adafactor.",
-      optimizer ? "need" : "will need, with Adam,", format_bytes(needed),
+      note.state_per_weight ? "need" : "need, if it keeps as much as Adam,", format_bytes(needed),
       copies_state ? "Pass fused=True or foreach=False to the optimizer, which then makes no copies of them. If that "
                      "is not enough: "
                    : "");
@@ -93,6 +93,12 @@ std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& not
 
 std::string advice_by_account(const RuleInput& input) {
   const MemoryAccount& memory = input.memory;
+  if (memory.evaluation_batch) {
+    return fmt::format(
+        "The call that failed ran without gradients, and was given a batch of {}. Give it smaller "
+        "batches, or shorter inputs.",
+        format_count(*memory.evaluation_batch));
+  }
   const auto limit = static_cast<double>(memory.limit_bytes.value_or(0));
   if (std::string advice = limit > 0 ? advice_on_state(input, *memory.note, limit) : ""; !advice.empty()) return advice;
   constexpr std::string_view kFit = " `torchpulse tune --fit` looks for settings that make it fit as it is.";
@@ -128,9 +134,23 @@ void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
     finding.advice = kStopTheGrowth;
     return;
   }
-  finding.advice = !device && input.on_cuda()   ? "Keep less data on the host, and use fewer DataLoader workers."
-                   : has_account(input, device) ? advice_by_account(input)
-                                                : use_less_memory(input);
+  if (input.rank.step_count() == 0 && !last_note<ModelNote>(input.rank) && last_note<ExceptionNote>(input.rank)) {
+    finding.evidence += " No model had been called yet.";
+    finding.advice = fmt::format("If this line {}. If it makes or loads a model, load that in 16 bits, or quantized.",
+                                 device ? "moves a dataset to the GPU, leave that on the host and move each batch"
+                                        : "loads a dataset, read or map it in parts");
+  } else {
+    finding.advice = !device && input.on_cuda()   ? "Keep less data on the host, and use fewer DataLoader workers."
+                     : has_account(input, device) ? advice_by_account(input)
+                                                  : use_less_memory(input);
+  }
+  if (const auto& note = input.memory.note; has_account(input, device) && note->optimizers == 0 && note->batch_size &&
+                                            note->failed_in == "forward" && !input.trains()) {
+    finding.advice =
+        "The model records gradients, but the script has no optimizer. Unless it needs them, call it under "
+        "`with torch.inference_mode():`. Otherwise: " +
+        finding.advice;
+  }
   if (device && input.on_mps())
     finding.advice += " Do not lift the limit with PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0: the Mac would swap or freeze.";
   if (!device || !input.on_cuda()) return;

@@ -117,7 +117,9 @@ void describe_queueing(const RuleInput& input, const SlowCode& code, Finding& fi
                                  share_of_step(input, code.time));
   if (code.costliest->phase() == Phase::backward && input.on_gpu()) {
     finding.evidence += " Probably Python code runs within the backward pass, on PyTorch's own thread.";
-    finding.advice = "Look for a costly gradient hook, or the backward() of an autograd Function of your own.";
+    finding.advice =
+        "Checkpointed blocks do that. Otherwise look for a costly gradient hook, or the backward() of an autograd "
+        "Function of your own.";
     return;
   }
   finding.evidence += " Another thread of the script runs Python code meanwhile, and only one can at a time.";

@@ -61,6 +61,8 @@ struct MemoryAccountNote : NoteOrigin {
   NoteCount activations_bytes;
   NoteCount other_bytes;
   NoteCount trainable_bytes;
+  NoteCount optimizers;        // that the script has made
+  NoteCount state_per_weight;  // tensors that they keep, if PyTorch's own
   NoteCount trainable_parameters;
   NoteCount frozen_parameters;
   NoteCount growing_bytes;        // the part of it all that grows with the batch
@@ -79,6 +81,8 @@ struct MemoryAccountNote : NoteOrigin {
     visit("activations_bytes", activations_bytes);
     visit("other_bytes", other_bytes);
     visit("trainable_bytes", trainable_bytes);
+    visit("optimizers", optimizers);
+    visit("state_per_weight", state_per_weight);
     visit("trainable_parameters", trainable_parameters);
     visit("frozen_parameters", frozen_parameters);
     visit("growing_bytes", growing_bytes);
@@ -89,6 +93,18 @@ struct MemoryAccountNote : NoteOrigin {
     visit("batch_size", batch_size);
     visit("open_calls", open_calls);
     visit("training_mode", training_mode);
+  }
+};
+
+// The calls of models without gradients, as the run ends. A batch is the first length of the input.
+struct PlainCallsNote : NoteOrigin {
+  static constexpr std::string_view kKind = "plain-calls";
+  NoteCount largest_batch;
+  NoteCount last_batch;  // if the run's last call of a model was one of them
+
+  void each_field(auto visit) {
+    visit("largest_batch", largest_batch);
+    visit("last_batch", last_batch);
   }
 };
 

@@ -37,7 +37,8 @@ struct ModelNote : NoteOrigin {
   NoteCount parameters;
   NoteText dtype, device;
   NoteText autocast;  // its dtype; absent while autocast is off
-  NoteFlag compiled, training, has_conv;
+  NoteFlag compiled, training, has_conv, has_batch_norm;
+  NoteFlag has_time_first;          // a layer has batch_first=False
   NoteFlag tf32_matmul, tf32_conv;  // on CUDA
 
   // Its number in Segment::modules. A module has one note for calls without gradients, and one for calls with them.
@@ -55,6 +56,8 @@ struct ModelNote : NoteOrigin {
     visit("compiled", compiled);
     visit("training", training);
     visit("has_conv", has_conv);
+    visit("has_batch_norm", has_batch_norm);
+    visit("has_time_first", has_time_first);
     visit("tf32_matmul", tf32_matmul);
     visit("tf32_conv", tf32_conv);
   }

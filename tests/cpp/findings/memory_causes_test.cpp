@@ -57,44 +57,82 @@ TEST(NativeGrowth, IsPutAtTheLineThatMakesNewShapes) {
   }
 }
 
-// In the first step, with a batch of 64 under a limit of 8 GiB. The parts are in GiB.
-Finding shortage(const std::string& failed_in, const std::map<std::string, double>& parts, double batch = 64,
+// In the first step, with Adam and a batch of 64, under a limit of 8 GiB. The parts are in GiB.
+Scenario ran_out(const std::string& failed_in, const std::map<std::string, double>& parts, Fields account = {},
                  const std::string& device = "cuda") {
   Scenario s(device);
   s.run.info.status = Status::failed;
-  Fields account = {{"failed_in", failed_in}, {"batch_size", batch}, {"forward_share", 0.5}};
+  account.insert({{"failed_in", failed_in},
+                  {"batch_size", 64.0},
+                  {"forward_share", 0.5},
+                  {"optimizers", 1.0},
+                  {"state_per_weight", 2.0}});
   for (const auto& [part, gib] : parts) account[part + "_bytes"] = gib * kGiB;
   s.note("optimizer", {{"class", "AdamW"}, {"fused", 0.0}})
       .note("memory-limit", {{"bytes", 8.0 * kGiB}, {"cause", "fraction"}});
   const std::string message = device == "cuda" ? "CUDA out of memory." : "MPS backend out of memory";
   return s.note("exception", {{"type", "RuntimeError"}, {"message", message}}, 30)
       .note("memory-account", account)
-      .first();
+      .note("model", {});
 }
+
+const std::map<std::string, double> kActivations = {{"weights", 0.5}, {"trainable", 0.5}, {"activations", 7}};
+const std::map<std::string, double> kUpdate = {
+    {"weights", 1.8}, {"trainable", 1.8}, {"gradients", 1.8}, {"optimizer", 3.6}};
 
 TEST(Shortage, ActivationsCallForABatchThatFits) {
   // A whole pass takes twice these activations, and its backward pass a fifth more: 16.8 GiB, where 6 are left.
-  const Finding finding = shortage("forward", {{"weights", 0.5}, {"trainable", 0.5}, {"activations", 7}});
-  EXPECT_THAT(finding.advice, AllOf(HasSubstr("from 64 to 16"), HasSubstr("tune --fit")));
+  EXPECT_THAT(ran_out("forward", kActivations).first().advice,
+              AllOf(HasSubstr("from 64 to 16"), HasSubstr("tune --fit"), Not(HasSubstr("inference_mode"))));
+}
+
+TEST(Shortage, ASequencesLengthIsNotTakenForTheBatch) {
+  EXPECT_THAT(ran_out("forward", kActivations).note("model", {{"has_time_first", 1.0}}).first().advice,
+              HasSubstr("Lower the batch size and"));
 }
 
 TEST(Shortage, ABatchOfOneCallsForRecomputing) {
-  const Finding finding = shortage("forward", {{"weights", 0.5}, {"trainable", 0.5}, {"activations", 7}}, 1);
-  EXPECT_THAT(finding.advice, AllOf(HasSubstr("torch.utils.checkpoint"), Not(HasSubstr("smaller batch"))));
+  EXPECT_THAT(ran_out("forward", kActivations, {{"batch_size", 1.0}}).first().advice,
+              AllOf(HasSubstr("torch.utils.checkpoint"), Not(HasSubstr("Lower"))));
+}
+
+TEST(Shortage, InAnEvaluationIsNotLaidOnTheTrainingBatchButInATeachersCallItIs) {
+  const auto advice = [](double batch) {
+    return ran_out("forward", kActivations)
+        .note("plain-calls", {{"largest_batch", batch}, {"last_batch", batch}})
+        .first()
+        .advice;
+  };
+  EXPECT_THAT(advice(40000), AllOf(HasSubstr("a batch of 40,000"), Not(HasSubstr("accumulate"))));
+  EXPECT_THAT(advice(64), HasSubstr("from 64 to 16"));
+}
+
+TEST(Shortage, WithGradientsAndNoOptimizerCallsForInferenceMode) {
+  EXPECT_THAT(ran_out("forward", kActivations, {{"optimizers", 0.0}}).first().advice, HasSubstr("inference_mode"));
+}
+
+TEST(Shortage, BeforeAnyCallOfAModelHasNothingToDoWithTheBatch) {
+  Scenario s = ran_out("other", {{"other", 7}});
+  s.rank().notes.pop_back();
+  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("moves a dataset"), Not(HasSubstr("batch size"))));
 }
 
 TEST(Shortage, WeightsOrStateThatFillTheMemoryCallForNoSmallerBatch) {
-  EXPECT_THAT(shortage("forward", {{"weights", 7.5}, {"trainable", 0.1}, {"activations", 0.4}}).advice,
+  EXPECT_THAT(ran_out("forward", {{"weights", 7.5}, {"trainable", 0.1}, {"activations", 0.4}}).first().advice,
               HasSubstr("a smaller batch will not help"));
-  EXPECT_THAT(shortage("backward", {{"weights", 3}, {"trainable", 3}, {"gradients", 2}, {"activations", 2.9}}).advice,
-              AllOf(HasSubstr("12.0 GiB whatever the batch"), Not(HasSubstr("fused"))));
+  const std::map<std::string, double> parts = {
+      {"weights", 4}, {"trainable", 4}, {"gradients", 3}, {"activations", 0.9}};
+  EXPECT_THAT(ran_out("backward", parts).first().advice,
+              AllOf(HasSubstr("16.0 GiB whatever the batch"), Not(HasSubstr("fused"))));
+  EXPECT_THAT(ran_out("backward", parts, {{"state_per_weight", 0.0}}).first().advice,
+              AllOf(HasSubstr("8.00 GiB whatever the batch"), Not(HasSubstr("less state"))));
 }
 
 TEST(Shortage, OnlyCudasOptimizersCopyAllTheirStateInAnUpdate) {
-  const std::map<std::string, double> parts = {
-      {"weights", 1.8}, {"trainable", 1.8}, {"gradients", 1.8}, {"optimizer", 3.6}};
-  EXPECT_THAT(shortage("update", parts).advice, HasSubstr("fused=True"));
-  EXPECT_THAT(shortage("update", parts, 64, "mps").advice, AllOf(HasSubstr("less state"), Not(HasSubstr("foreach"))));
+  EXPECT_THAT(ran_out("update", kUpdate).first().advice, HasSubstr("fused=True"));
+  EXPECT_THAT(ran_out("update", kUpdate, {}, "mps").first().advice,
+              AllOf(HasSubstr("less state"), Not(HasSubstr("foreach"))));
+  EXPECT_NEAR(analyze(ran_out("update", kUpdate).run).memory.needed_bytes.value_or(0), 7.2 * kGiB, kMiB);
 }
 
 }  // namespace

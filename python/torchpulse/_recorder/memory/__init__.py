@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from torchpulse._recorder.memory.kept_graphs import KeptGraphs
 
 _MOST_HOLDERS = 8  # lines, and as many layers
 _FIRST_ACCOUNTS = 8  # after so many, only a higher peak is noted
+_NOTICEABLE, _GROWTH_TO_CHECK = 0.05, 1.1
 
 
 class Memory:
@@ -26,11 +28,14 @@ class Memory:
         self._graphs = KeptGraphs(torch, self._in_use)
         self._limit = 0
         self._accounts = self._highest = 0
+        self._lasting = 0  # weights and state, as the last look began
+        self._next_check = math.inf  # of the memory in use
         self._besides: int | None = None  # what is in use between steps, and is no part of a model or an optimizer
         self.add_model = self._guarded(self._add_model)
         self.add_optimizer = self._guarded(self._holdings.add_optimizer)
         self.add_loader = self._guarded(dataset_objects.note)
         self.note_limit = self._guarded(self._note_limit)
+        self.tick = self._guarded(self._tick)
         self.begin_look = self._guarded(self._begin_look)
         self.end_look = self._guarded(self._end_look)
         self.finish = self._guarded(self._finish)
@@ -61,7 +66,19 @@ class Memory:
             self._limit = limit.bytes
             limit.send()
 
+    def _tick(self, in_use: int) -> None:
+        """An optimizer may take its first step late, as a GAN's generator's does, or once layers are unfrozen."""
+        if in_use >= self._next_check:
+            self._next_check = _GROWTH_TO_CHECK * in_use
+            if self._lasting_bytes() > self._lasting + _NOTICEABLE * self._highest:
+                _probe.look_soon()
+
+    def _lasting_bytes(self) -> int:
+        account = self._holdings.account(self._adapter().type)
+        return account.weights_bytes + account.optimizer_bytes
+
     def _begin_look(self) -> None:
+        self._lasting, self._next_check = self._lasting_bytes(), math.inf
         self._trace.begin(self._adapter().device, self._holdings.tensors_by_part())
 
     def _end_look(self, steps: int) -> None:
@@ -77,8 +94,10 @@ class Memory:
         self._besides = max(
             self._in_use() - account.weights_bytes - account.gradients_bytes - account.optimizer_bytes, 0
         )
+        has_grown = account.weights_bytes + account.optimizer_bytes > self._lasting
+        self._next_check = 0 if has_grown else _GROWTH_TO_CHECK * self._in_use()
         peak = sum(seen.at_peak) + unseen
-        if self._accounts < _FIRST_ACCOUNTS or peak > 1.05 * self._highest:
+        if self._accounts < _FIRST_ACCOUNTS or peak > (1 + _NOTICEABLE) * self._highest:
             self._accounts, self._highest = self._accounts + 1, max(self._highest, peak)
             self._note_limit()
             _note_account(account, seen, unseen)
@@ -86,6 +105,9 @@ class Memory:
     def _finish(self, error: BaseException | None) -> None:
         self._trace.end()
         self._graphs.finish()
+        largest, last = _probe.plain_batches()
+        if largest > 0:
+            notes.PlainCalls(largest_batch=largest, last_batch=last or None).send()
         if error is not None and shortage.may_be_one(error):
             self._note_limit()
             peak = max(self._in_use(), self._adapter().memory().peak_allocated_bytes or 0)

@@ -9,9 +9,21 @@ from typing import Any
 from torchpulse._guest import notes
 from torchpulse._recorder import contents
 from torchpulse._recorder.learning.reading import gradient_of, tensors_in
-from torchpulse._recorder.learning.subjects import weights_of
+from torchpulse._recorder.learning.subjects import groups_of, weights_of
 
 _MOST_OWNERS = 256
+# The tensors that one of PyTorch's optimizers keeps for each weight, without its options. Adafactor's are far smaller.
+_STATE = {"SGD": 0, "Adafactor": 0, "Adagrad": 1, "RMSprop": 1, "ASGD": 1, "Muon": 1}
+_STATE |= dict.fromkeys(("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "Rprop", "SparseAdam"), 2)
+
+
+def _state_per_weight(optimizer: Any) -> int | None:
+    kind = type(optimizer)
+    if not kind.__module__.startswith("torch.optim") or kind.__name__ not in _STATE:
+        return None
+    group = next(iter(groups_of(optimizer)), {})
+    options = ("amsgrad", "centered", *(("momentum",) if kind.__name__ != "Muon" else ()))
+    return _STATE[kind.__name__] + sum(type(it) in (bool, int, float) and it > 0 for it in map(group.get, options))
 
 
 class Holdings:
@@ -58,7 +70,10 @@ class Holdings:
         weights, gradients, state = (self._bytes_on(device_type, tensors) for tensors in self.tensors_by_part())
         parameters = self._parameters(self._parts())
         trainable = [_local(tensor) for tensor in parameters if tensor.requires_grad]
+        known = [it for it in map(_state_per_weight, list(self._optimizers.values())) if it is not None]
         return notes.MemoryAccount(
+            optimizers=len(self._optimizers),
+            state_per_weight=max(known, default=None),
             weights_bytes=weights,
             gradients_bytes=gradients,
             optimizer_bytes=state,

@@ -44,7 +44,7 @@ class Held(NamedTuple):
     of_metric: bool = False
 
 
-def user_variables() -> Iterator[tuple[str, object, str]]:
+def user_variables(of_modules: bool = True) -> Iterator[tuple[str, object, str]]:
     """Name, value and file of each variable of the script's frames, innermost first, and then of its modules."""
     frame: FrameType | None = sys._getframe()
     namespaces = {}
@@ -54,7 +54,7 @@ def user_variables() -> Iterator[tuple[str, object, str]]:
             yield from ((name, value, file) for name, value in local_variables(frame))
             namespaces[id(frame.f_globals)] = (frame.f_globals, file)
         frame = frame.f_back
-    for module, file in _user_modules(len(sys.modules)):
+    for module, file in _user_modules(len(sys.modules)) if of_modules else ():
         variables = attributes_of(sys.modules.get(module))
         namespaces.setdefault(id(variables), (variables, file))
     for variables, file in namespaces.values():
@@ -123,11 +123,17 @@ class Walk:
         self._room = 0
 
     def held_by_name(self) -> dict[str, Held]:
+        """The running code's variables come first, since a library in an unusual folder would use up the walk."""
         found: dict[str, Held] = {}
         seen: set[int] = set()
+        for of_modules in (False, True):
+            self._walk(user_variables(of_modules), seen, found)
+        return found
+
+    def _walk(self, variables: Iterator[tuple[str, object, str]], seen: set[int], found: dict[str, Held]) -> None:
         metrics: set[str] = set()
         queue: deque[tuple[str, object, tuple[str, ...], int, bool]]
-        queue = deque((name, value, (file,), 1, False) for name, value, file in user_variables())
+        queue = deque((name, value, (file,), 1, False) for name, value, file in variables)
         while queue and self._budget > 0:
             name, value, files, depth, in_dataset = queue.popleft()
             kind = type(value)
@@ -144,7 +150,6 @@ class Walk:
             elif held := self._held(value):
                 of_metric = name.rpartition(".")[0] in metrics
                 found.setdefault(name, held._replace(in_dataset=in_dataset, files=files, of_metric=of_metric))
-        return found
 
     def _parts(self, name: str, value: Any) -> list[tuple[str, object]]:
         """The members of an object or a record, each with a name of its own. Nothing for a collection."""
