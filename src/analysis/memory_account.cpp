@@ -133,7 +133,7 @@ void add_batches(const Rank& rank, const Summary& summary, std::vector<Need> nee
                  MemoryAccount& account) {
   if (!account.limit_bytes) return;
   // An allocator cannot use all of its blocks. On an H100 it held 7% to 32% more than the tensors, and glibc up to 60%.
-  const double usable = summary.peak_allocated_bytes ? 0.82 : 0.6;
+  const double usable = device_kind(rank.device.type) == DeviceKind::cpu ? 0.6 : 0.82;
   auto limit = static_cast<double>(*account.limit_bytes);
   // On a CPU the interpreter, the libraries and the workers come out of the same memory.
   if (!summary.peak_allocated_bytes) {

@@ -62,6 +62,7 @@ Scenario ran_out(const std::string& failed_in, const std::map<std::string, doubl
                  const std::string& device = "cuda") {
   Scenario s(device);
   s.run.info.status = Status::failed;
+  s.rank().source = StepSource::none;
   account.insert({{"failed_in", failed_in},
                   {"batch_size", 64.0},
                   {"forward_share", 0.5},
