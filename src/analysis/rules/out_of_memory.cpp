@@ -65,15 +65,19 @@ std::string peak_sentence(const RuleInput& input, bool device) {
   return sentence;
 }
 
-std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& note, double limit) {
+// Empty unless a smaller batch in training is no remedy.
+std::string advice_beyond_batch(const RuleInput& input, const MemoryAccountNote& note, double limit) {
   constexpr double kNoRoomLeft = 0.85;
   if (static_cast<double>(note.weights_bytes.value_or(0)) > kNoRoomLeft * limit)
     return "The weights alone fill the memory, so a smaller batch will not help. Load the model in 16 bits, or "
            "quantized.";
+  if (const auto batch = input.memory.evaluation_batch) {
+    return fmt::format("The call that failed ran without gradients, and was given a batch of {}. Give it {} inputs.",
+                       format_count(*batch), batch > 1 ? "smaller batches, or smaller" : "smaller or shorter");
+  }
   const auto optimizer = last_note<OptimizerNote>(input.rank);
   const bool has_shown_no_state = !note.state_per_weight && input.rank.step_count() > 0 && !(note.optimizer_bytes > 0);
   const double needed = bytes_whatever_the_batch(note);
-  if (input.rank.source == StepSource::forward && note.failed_in == "forward" && !note.batch_size) return "";
   if (note.failed_in != "update" && (needed < kNoRoomLeft * limit || has_shown_no_state)) return "";
   if (note.state_per_weight == 0) {
     return fmt::format(
@@ -93,14 +97,9 @@ std::string advice_on_state(const RuleInput& input, const MemoryAccountNote& not
 
 std::string advice_by_account(const RuleInput& input) {
   const MemoryAccount& memory = input.memory;
-  if (memory.evaluation_batch) {
-    return fmt::format(
-        "The call that failed ran without gradients, and was given a batch of {}. Give it smaller "
-        "batches, or shorter inputs.",
-        format_count(*memory.evaluation_batch));
-  }
   const auto limit = static_cast<double>(memory.limit_bytes.value_or(0));
-  if (std::string advice = limit > 0 ? advice_on_state(input, *memory.note, limit) : ""; !advice.empty()) return advice;
+  if (std::string advice = limit > 0 ? advice_beyond_batch(input, *memory.note, limit) : ""; !advice.empty())
+    return advice;
   constexpr std::string_view kFit = " `torchpulse tune --fit` looks for settings that make it fit as it is.";
   if (memory.batch == 1 && input.rank.source != StepSource::forward) {
     const auto option = input.option(TrainingOption::gradient_checkpointing);
@@ -114,6 +113,26 @@ std::string advice_by_account(const RuleInput& input) {
              input,
              batch ? fmt::format(" from {} to {}", format_count(memory.batch.value_or(0)), format_count(*batch)) : "") +
          (batch ? " That size is a cautious guess; a run with it tells the largest." : "") + std::string(kFit);
+}
+
+std::string advice_on_size(const RuleInput& input, bool device) {
+  if (input.rank.step_count() == 0 && !last_note<ModelNote>(input.rank) && last_note<ExceptionNote>(input.rank)) {
+    return fmt::format(
+        "No model had been called yet. If this line {}. If it makes or loads a model, load that in 16 bits, or "
+        "quantized.",
+        device ? "moves a dataset to the GPU, leave that on the host and move each batch"
+               : "loads a dataset, read or map it in parts");
+  }
+  if (!device && input.on_cuda()) return "Keep less data on the host, and use fewer DataLoader workers.";
+  if (!has_account(input, device)) return use_less_memory(input);
+  const auto& note = input.memory.note;
+  const bool may_only_infer = note->optimizers == 0 && note->batch_size && note->failed_in == "forward" &&
+                              !input.trains() && !input.memory.evaluation_batch;
+  return (may_only_infer
+              ? "The model records gradients, but the script has no optimizer. Unless it needs them, call it "
+                "under `with torch.inference_mode():`. Otherwise: "
+              : "") +
+         advice_by_account(input);
 }
 
 // Adds the likeliest cause, with its remedy.
@@ -134,23 +153,7 @@ void explain_shortage(const RuleInput& input, bool device, Finding& finding) {
     finding.advice = kStopTheGrowth;
     return;
   }
-  if (input.rank.step_count() == 0 && !last_note<ModelNote>(input.rank) && last_note<ExceptionNote>(input.rank)) {
-    finding.evidence += " No model had been called yet.";
-    finding.advice = fmt::format("If this line {}. If it makes or loads a model, load that in 16 bits, or quantized.",
-                                 device ? "moves a dataset to the GPU, leave that on the host and move each batch"
-                                        : "loads a dataset, read or map it in parts");
-  } else {
-    finding.advice = !device && input.on_cuda()   ? "Keep less data on the host, and use fewer DataLoader workers."
-                     : has_account(input, device) ? advice_by_account(input)
-                                                  : use_less_memory(input);
-  }
-  if (const auto& note = input.memory.note; has_account(input, device) && note->optimizers == 0 && note->batch_size &&
-                                            note->failed_in == "forward" && !input.trains()) {
-    finding.advice =
-        "The model records gradients, but the script has no optimizer. Unless it needs them, call it under "
-        "`with torch.inference_mode():`. Otherwise: " +
-        finding.advice;
-  }
+  finding.advice = advice_on_size(input, device);
   if (device && input.on_mps())
     finding.advice += " Do not lift the limit with PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0: the Mac would swap or freeze.";
   if (!device || !input.on_cuda()) return;

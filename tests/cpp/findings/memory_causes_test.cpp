@@ -105,6 +105,7 @@ TEST(Shortage, InAnEvaluationIsNotLaidOnTheTrainingBatchButInATeachersCallItIs) 
         .advice;
   };
   EXPECT_THAT(advice(40000), AllOf(HasSubstr("a batch of 40,000"), Not(HasSubstr("accumulate"))));
+  EXPECT_THAT(advice(1), AllOf(HasSubstr("shorter inputs"), Not(HasSubstr("smaller batches"))));
   EXPECT_THAT(advice(64), HasSubstr("from 64 to 16"));
 }
 
