@@ -38,10 +38,9 @@ TOO_BIG = """
 def check_recomputing(project, device):
     result = project.python(CASES, device)
     models = json.loads(result.stdout)
-    assert [name for name, it in models.items() if not it["same"]] == ["global noise"]  # in its first step
-    assert [name for name, it in models.items() if it["saves_less"]] == ["stateful", "flat"]
-    assert result.stderr.count("gives another result") == 1
-    for reason in ("changes its input in place", "is passed an object", "has a hook", "gives another result"):
+    assert [name for name, it in models.items() if not it["same"]] == []
+    assert [name for name, it in models.items() if it["saves_less"]] == ["stateful", "flat", "global noise"]
+    for reason in ("changes its input in place", "is passed an object", "has a hook"):
         assert reason in result.stderr
 
 

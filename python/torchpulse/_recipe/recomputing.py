@@ -9,17 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
+from torch.utils.checkpoint import checkpoint
 
 from torchpulse._guest import patch
 from torchpulse._recipe import status
 from torchpulse._recipe.models import is_captured
-from torchpulse._recipe.replay import PassComparison, Replay
+from torchpulse._recipe.replay import Replay
 from torchpulse._recipe.tensors import map_tensors, tensors_in
 
 _NAME = "activation_checkpointing"
 SETTINGS = {_NAME: "the script trained no uncompiled nn.Module with repeated blocks"}
-_FIRST_CHECKS = 8  # calls whose two passes are compared; later ones are at doubling gaps
 _CONTAINERS = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ModuleDict)
 _PLAIN_VALUES = (torch.Tensor, int, float, str, type(None), torch.dtype, torch.device)
 
@@ -61,8 +60,7 @@ class _Block:
     def __init__(self, name: str) -> None:
         self._name = name
         self._changing: set[str] = set()
-        self._calls = 0
-        self._is_refused = False
+        self._is_tried = self._is_refused = False
 
     def _refuse(self, reason: str) -> None:
         self._is_refused = True
@@ -78,9 +76,7 @@ class _Block:
             return call(*args, **kwargs)
         inputs = tensors_in((args, kwargs))
         replay = Replay(modules, any(tensor.device.type == "mps" for tensor in inputs), self._changing)
-        self._calls += 1
-        is_first = self._calls == 1
-        comparison = PassComparison() if self._calls <= _FIRST_CHECKS or self._calls.bit_count() == 1 else None
+        is_first, self._is_tried = not self._is_tried, True
         changed: list[tuple[int, Any]] = []
 
         def on_copies(*given: Any) -> Any:
@@ -91,17 +87,13 @@ class _Block:
 
         def once_or_again(*given: Any) -> Any:
             with _inside(block=True):
-                output = on_copies(*given) if is_first else call(*given, **kwargs)
-            if comparison and comparison.differs(tensors_in(output)):
-                self._refuse("gives another result when it runs again")
-            return output
+                return on_copies(*given) if is_first else call(*given, **kwargs)
 
         # Its first call shows on copies whether it changes its inputs, which a second pass needs as they were.
         own = map_tensors(torch.clone, args) if is_first else args
-        with set_checkpoint_early_stop(False) if comparison else contextlib.nullcontext():
-            output = checkpoint(
-                once_or_again, *own, use_reentrant=False, context_fn=lambda: (contextlib.nullcontext(), replay)
-            )
+        output = checkpoint(
+            once_or_again, *own, use_reentrant=False, context_fn=lambda: (contextlib.nullcontext(), replay)
+        )
         replay.end_first_pass()
         for index, copy in changed:
             inputs[index].copy_(copy)

@@ -14,16 +14,16 @@ import torch
 
 # A larger buffer is taken for a constant, such as a mask, until it is seen to change.
 _SMALL_BUFFER = 1 << 16
-_SAMPLE = 4096  # of a result's elements
 
 
 def _generators_in(modules: list[Any], on_mps: bool) -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    """How to read and set the state of each: the process's own, and those that the modules hold."""
+    """How to read and set the state of each: the process's own, and those of the modules and of their files."""
     numpy = sys.modules.get("numpy.random")
     found: list[Any] = [(random.getstate, random.setstate)]
     found += [(numpy.get_state, numpy.set_state)] if numpy else []
     found += [(torch.mps.get_rng_state, torch.mps.set_rng_state)] if on_mps else []
-    for value in (value for module in modules for value in vars(module).values()):
+    files = {sys.modules.get(name) for name in {type(it).__module__ for it in modules} if not name.startswith("torch.")}
+    for value in (value for holder in (*modules, *files - {None}) for value in list(vars(holder).values())):
         if type(value) is torch.Generator or (numpy and type(value) is numpy.RandomState):
             found.append((value.get_state, value.set_state))
         elif type(value) is random.Random:
@@ -82,25 +82,3 @@ class Replay:
             vars(module).update(wanted)
             for name in vars(module).keys() - wanted.keys():
                 del vars(module)[name]
-
-
-class PassComparison:
-    """A block may depend on what no replay restores, such as a global generator. Its second pass then differs."""
-
-    def __init__(self) -> None:
-        self._first: list[Any] | None = None
-
-    def differs(self, outputs: list[Any]) -> bool:
-        """To be called with the results of each pass. After the first, it waits for the GPU."""
-        plain = (it.detach() for it in outputs if it.is_floating_point() and it.layout is torch.strided)
-        samples = [it.flatten()[:: it.numel() // _SAMPLE | 1].clone() for it in plain if not it.is_nested]
-        if self._first is None:
-            self._first = samples
-            return False
-        if [it.shape for it in samples] != [it.shape for it in self._first]:
-            return True
-        # Some kernels add up in another order each time.
-        return any(
-            (new.float() - old.float()).norm() > max(8 * torch.finfo(old.dtype).eps, 1e-4) * old.float().norm()
-            for old, new in zip(self._first, samples, strict=True)
-        )
