@@ -84,14 +84,18 @@ NoteCount batch_of_call(const Rank& rank, const Summary& summary, const MemoryAc
   return note.batch_size ? note.batch_size : summary.batch_size;
 }
 
-// A teacher's call in a step of training has that step's batch.
+// A teacher's call in a step of training has that step's batch. Without gradients, a sample takes less than half the
+// room.
 NoteCount evaluation_batch(const Rank& rank, const MemoryAccountNote& note, int64_t unseen) {
   constexpr int64_t kShareOfLook = 4;
   const auto plain = last_note<PlainCallsNote>(rank);
   if (!plain) return std::nullopt;
-  if (note.failed_in == "forward") return plain->last_batch != note.batch_size ? plain->last_batch : std::nullopt;
-  const bool is_higher = !note.failed_in && kShareOfLook * unseen > bytes_in(note);
-  return is_higher && note.batch_size && plain->largest_batch > note.batch_size ? plain->largest_batch : std::nullopt;
+  if (note.failed_in == "forward")
+    return plain->last_batch != note.batch_size || plain->is_last_usual() ? plain->last_batch : std::nullopt;
+  if (note.failed_in || !(note.batch_size > 0) || kShareOfLook * unseen <= bytes_in(note)) return std::nullopt;
+  const double times = bytes_or_zero(plain->largest_batch) / bytes_or_zero(note.batch_size);
+  const bool explains = times > 1 && static_cast<double>(unseen) <= times * bytes_or_zero(note.batch_growing_bytes) / 2;
+  return explains ? plain->largest_batch : std::nullopt;
 }
 
 // What a step needs: so much whatever the batch, and so much more at the present batch.

@@ -94,6 +94,7 @@ CallFacts facts_of(const Invocation& call) {
     if (!is_plain_tensor(input)) input = first_tensor_in(call.argument(i));
   }
   facts.input = TensorShape::of(input);
+  facts.has_labels = is_plain_tensor(call.keyword(TORCHPULSE_NAME("labels")));
   return facts;
 }
 

@@ -21,6 +21,7 @@ struct TensorShape {
 struct CallFacts {
   TensorShape input;            // the token ids, or else the first tensor
   bool is_for_decoder = false;  // the ids are those of an encoder-decoder model's second half
+  bool has_labels = false;      // so it scores a text, and makes none
   int64_t arguments = 0;        // that are not None
 };
 

@@ -104,7 +104,8 @@ PyObject* py_graph_streak(PyObject*, PyObject*) {
 }
 
 PyObject* py_plain_batches(PyObject*, PyObject*) {
-  return Py_BuildValue("(II)", state.now.observed.largest_plain_batch, state.now.observed.last_plain_batch);
+  const Observed& seen = state.now.observed;
+  return Py_BuildValue("(III)", seen.largest_plain_batch, seen.last_plain_batch, seen.last_plain_calls);
 }
 
 PyObject* py_look_soon(PyObject*, PyObject*) {

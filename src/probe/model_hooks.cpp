@@ -39,6 +39,7 @@ wire::Forward forward_of(const Invocation& call, const KnownModule& module, bool
   forward.batch_size = batch.size();
   forward.shape = shape_number(batch);
   Observed& observed = state.now.observed;
+  observed.last_plain_calls = batch.size() == observed.last_plain_batch ? observed.last_plain_calls + 1 : 1;
   observed.last_plain_batch = gradients ? 0 : batch.size();
   observed.largest_plain_batch = std::max(observed.largest_plain_batch, observed.last_plain_batch);
   if (!gradients) return forward;

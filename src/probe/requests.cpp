@@ -143,7 +143,7 @@ PyObject* end_call(int64_t start_ns, uint32_t module, const Invocation* call, Py
   if (facts.is_for_decoder) row.traits |= CallRow::kForDecoder;
   if (call && facts.input.is_token_ids()) {
     row.width = facts.input.last();
-    if (!add_tokens(row, *call, result)) return nullptr;
+    if (!facts.has_labels && !add_tokens(row, *call, result)) return nullptr;
   } else if (call && facts.arguments > 1) {
     add_timestep(row, *call, facts.input, result);
   }

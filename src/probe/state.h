@@ -67,6 +67,7 @@ struct Observed {
   int bad_losses = 0;         // that it was told of, in this segment
   uint32_t batch_size = 0;
   uint32_t largest_plain_batch = 0, last_plain_batch = 0;  // without gradients; the second is 0 after a call with them
+  uint32_t last_plain_calls = 0;                           // in a row, with that batch
   std::array<const void*, 4> inputs{};  // of the latest call with gradients: only addresses, so nothing is kept alive
 };
 

@@ -25,7 +25,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.embed, self.head = nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS)
 
-    def forward(self, ids, cache=None):
+    def forward(self, ids, cache=None, labels=None):
         states = self.embed(ids) if cache is None else torch.cat([cache, self.embed(ids)], 1)
         return self.head(states.mean(1)), states
 
@@ -78,6 +78,13 @@ def texts_of_rising_length():
     model = nn.Sequential(nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, 3))
     for length in range(2, 14):
         model(torch.ones(1, length, dtype=torch.long))
+
+
+@torch.no_grad()
+def scoring():
+    model = Decoder()
+    for length in range(2, 14):
+        model(ids := torch.ones(1, length, dtype=torch.long), labels=ids)
 
 
 @torch.no_grad()
@@ -172,6 +179,7 @@ CASES = {
     for case in (cached, from_one_token, uncached, tasks, texts_of_rising_length, denoising, pipeline, teacher, padded)
 }
 CASES |= {
+    "scoring": scoring,
     "server": server,
     "server_on_the_main_thread": server_on_the_main_thread,
     "padded_keys": lambda: padded("keys"),

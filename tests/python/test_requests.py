@@ -16,6 +16,7 @@ REQUESTS = {
     "uncached": (3, 20, 120, "one decoding loop of Decoder"),
     "tasks": (5, 40, 100, "one decoding loop of Decoder"),
     "texts_of_rising_length": (12, 90, None, "one call of Sequential"),
+    "scoring": (12, 90, None, "one call of Decoder"),
     "denoising": (3, None, None, "one denoising loop of Denoiser"),
     "pipeline": (4, 64, None, "one round of calls of Embedding, Conv2d, ConvTranspose2d"),
     "server": (200, None, None, "one call of Sequential"),
@@ -135,6 +136,8 @@ ENDING_EARLY = """
         with contextlib.suppress(ValueError):
             more = {"do_sample": True, "temperature": temperature, "logits_processor": [end_row_by_row]}
             model.generate(torch.ones(4, 4).long(), **options, **more)
+    for end in (None, torch.tensor([9])):
+        model.generate(torch.ones(4, 4).long(), **options | {"eos_token_id": end}, logits_processor=[end_row_by_row])
     model.lm_head.register_forward_hook(lambda layer, inputs, output: kept.append(output))
     model.generate(torch.ones(1, 4).long(), min_new_tokens=6, **options)
     kept[0].detach().add_(1)
@@ -147,7 +150,7 @@ def test_generate_counts_real_tokens_and_errors_and_a_recipe_leaves_what_the_scr
     project.env["CUDA_VISIBLE_DEVICES"] = ""
     project.torchpulse("run", project.write("generate.py", ENDING_EARLY))
     report = project.report()
-    assert report["requests"]["output_tokens"] == 2 * (1 + 3 + 5 + 6) + 6
+    assert report["requests"]["output_tokens"] == 3 * (1 + 3 + 5 + 6) + 4 * 6 + 6
     assert report["requests"]["failed"] == 2 and report["findings"][0]["id"] == "requests-failing"
 
 

@@ -437,6 +437,7 @@ class PlainCalls(Note):
     kind = "plain-calls"
     largest_batch: int
     last_batch: int | None
+    last_calls: int
 
 
 @dataclass(kw_only=True)

@@ -72,6 +72,12 @@ std::string advice_beyond_batch(const RuleInput& input, const MemoryAccountNote&
     return "The weights alone fill the memory, so a smaller batch will not help. Load the model in 16 bits, or "
            "quantized.";
   if (const auto batch = input.memory.evaluation_batch) {
+    if (const auto plain = last_note<PlainCallsNote>(input.rank); plain && plain->is_last_usual()) {
+      return "The call that failed ran without gradients, and others with its batch size had just passed. If the "
+             "script "
+             "keeps their outputs, reduce each to what it needs, or move it off the GPU. Otherwise this input is "
+             "larger: shorten it, or use smaller batches.";
+    }
     return fmt::format("The call that failed ran without gradients, and was given a batch of {}. Give it {} inputs.",
                        format_count(*batch), batch > 1 ? "smaller batches, or smaller" : "smaller or shorter");
   }
@@ -119,7 +125,7 @@ std::string advice_on_size(const RuleInput& input, bool device) {
   if (input.rank.step_count() == 0 && !last_note<ModelNote>(input.rank) && last_note<ExceptionNote>(input.rank)) {
     return fmt::format(
         "No model had been called yet. If this line {}. If it makes or loads a model, load that in 16 bits, or "
-        "quantized.",
+        "quantized. Otherwise lower the batch size.",
         device ? "moves a dataset to the GPU, leave that on the host and move each batch"
                : "loads a dataset, read or map it in parts");
   }

@@ -12,7 +12,7 @@ Findings requests_failing(const RuleInput& input) {
   const std::vector<Request>& all = input.rank.requests;
   const int64_t failed = failed_requests(input.rank);
   // The error that ends a script is there to be read.
-  const bool ended_it = !all.empty() && all.back().has(Request::kFailed) && last_note<ExceptionNote>(input.rank);
+  const bool ended_it = !all.empty() && all.back().has(Request::kFailed) && input.info.status == Status::failed;
   if (failed == (ended_it ? 1 : 0)) return {};
   const double share = static_cast<double>(failed) / static_cast<double>(all.size());
   return {{.severity = failed > 1 && share >= kWarningShare ? Severity::warning : Severity::info,

@@ -101,10 +101,15 @@ struct PlainCallsNote : NoteOrigin {
   static constexpr std::string_view kKind = "plain-calls";
   NoteCount largest_batch;
   NoteCount last_batch;  // if the run's last call of a model was one of them
+  NoteCount last_calls;  // in a row, with that batch
+
+  // Calls like the last have passed, so its batch is not too large by itself.
+  bool is_last_usual() const { return last_calls >= 4; }
 
   void each_field(auto visit) {
     visit("largest_batch", largest_batch);
     visit("last_batch", last_batch);
+    visit("last_calls", last_calls);
   }
 };
 

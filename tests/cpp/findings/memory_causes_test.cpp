@@ -109,14 +109,41 @@ TEST(Shortage, InAnEvaluationIsNotLaidOnTheTrainingBatchButInATeachersCallItIs) 
   EXPECT_THAT(advice(64), HasSubstr("from 64 to 16"));
 }
 
+TEST(Shortage, AfterManyLikeCallsWithoutGradientsPointsToTheirOutputs) {
+  Scenario s = ran_out("forward", kActivations);
+  s.note("plain-calls", {{"largest_batch", 64.0}, {"last_batch", 64.0}, {"last_calls", 90.0}});
+  EXPECT_THAT(s.first().advice, HasSubstr("keeps their outputs"));
+}
+
+TEST(Peak, IsAnEvaluationsOnlyIfItsBatchCanExplainIt) {
+  const auto account = [](double batch) {
+    Scenario s("cuda");
+    s.steps(50, {{kForward, 10}}).memory([](MemorySample& sample, int64_t) {
+      sample.peak_allocated_bytes = 12 * kGiB;
+    });
+    const double gib = kGiB;
+    s.note("memory-account", {{"weights_bytes", gib},
+                              {"activations_bytes", gib},
+                              {"growing_bytes", gib},
+                              {"batch_growing_bytes", gib},
+                              {"batch_peak_bytes", 2 * gib},
+                              {"batch_size", 32.0}});
+    return analyze(s.note("plain-calls", {{"largest_batch", batch}}).run).memory;
+  };
+  EXPECT_FALSE(account(64).evaluation_batch);
+  EXPECT_EQ(account(64).largest_batch, 54);
+  EXPECT_EQ(account(1000).evaluation_batch, 1000);
+  EXPECT_EQ(account(1000).largest_batch, 603);
+}
+
 TEST(Shortage, WithGradientsAndNoOptimizerCallsForInferenceMode) {
   EXPECT_THAT(ran_out("forward", kActivations, {{"optimizers", 0.0}}).first().advice, HasSubstr("inference_mode"));
 }
 
-TEST(Shortage, BeforeAnyCallOfAModelHasNothingToDoWithTheBatch) {
+TEST(Shortage, BeforeAnyCallOfAModelPointsToTheDataset) {
   Scenario s = ran_out("other", {{"other", 7}});
   s.rank().notes.pop_back();
-  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("moves a dataset"), Not(HasSubstr("batch size"))));
+  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("moves a dataset"), Not(HasSubstr("accumulate"))));
 }
 
 TEST(Shortage, WeightsOrStateThatFillTheMemoryCallForNoSmallerBatch) {

@@ -105,9 +105,9 @@ class Memory:
     def _finish(self, error: BaseException | None) -> None:
         self._trace.end()
         self._graphs.finish()
-        largest, last = _probe.plain_batches()
+        largest, last, calls = _probe.plain_batches()
         if largest > 0:
-            notes.PlainCalls(largest_batch=largest, last_batch=last or None).send()
+            notes.PlainCalls(largest_batch=largest, last_batch=last or None, last_calls=calls).send()
         if error is not None and shortage.may_be_one(error):
             self._note_limit()
             peak = max(self._in_use(), self._adapter().memory().peak_allocated_bytes or 0)

@@ -23,7 +23,7 @@ def _state_per_weight(optimizer: Any) -> int | None:
         return None
     group = next(iter(groups_of(optimizer)), {})
     options = ("amsgrad", "centered", *(("momentum",) if kind.__name__ != "Muon" else ()))
-    return _STATE[kind.__name__] + sum(type(it) in (bool, int, float) and it > 0 for it in map(group.get, options))
+    return _STATE[kind.__name__] + sum(type(it) in (bool, int, float) and bool(it) for it in map(group.get, options))
 
 
 class Holdings:
