@@ -50,7 +50,7 @@ std::optional<Trial> Bout::decided() const {
   if (!is_hopeless && pairs() < kMostDuelPairs) return std::nullopt;
   Trial trial = trial_;
   trial.verdict = Verdict::slower;
-  if (gain.high() > 1) trial.detail = "no gain beyond the noise";
+  if (gain.high() > 1 && gain.factor > 1 / kClearGain) trial.detail = "no gain beyond the noise";
   return trial;
 }
 

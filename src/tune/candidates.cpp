@@ -267,6 +267,8 @@ class Proposer {
       const int64_t fewer = best_.step_s() * on_cpu < 0.002 ? 1 : std::min(facts_.threads / 2, facts_.cores);
       add({{name, fewer}}, contends ? saving_by("thread-contention", 0.3) : (on(DeviceKind::cpu) ? 0.1 : 0.05) * on_cpu,
           "threads can cost more than they save");
+      if (on(DeviceKind::cpu) && fewer > 1 && ended_as({{name, fewer}}, Verdict::slower))
+        add({{name, int64_t{1}}}, contends ? 0.3 : 0.05, "small operators are fastest on one thread");
     }
     if (on(DeviceKind::cpu) && computing() >= 0.2 && 2 * facts_.threads <= facts_.cores && best_.step_s() >= 0.002 &&
         !current_.contains(name) && !facts_.habits.sets_threads) {

@@ -49,6 +49,15 @@ Gain gain_by_duels(Standings& standings) {
   return gain.value_or(Gain());
 }
 
+// The latest trial under the winner that has shown a clear gain in a process of its own, or else the baseline.
+const Trial& clear_gain_before(Standings& standings, const Trial& winner) {
+  const Trial& baseline = standings.baseline();
+  const Trial* trial = &standings.trials.all[winner.rival];
+  while (trial != &baseline && (trial->runs.empty() || standings.trials.gain(baseline, *trial).factor < kClearGain))
+    trial = &standings.trials.all[trial->rival];
+  return *trial;
+}
+
 }  // namespace
 
 Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
@@ -75,10 +84,11 @@ Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
     const bool is_unchecked = has_retreated && winner.runs.size() == old_runs;
     const bool is_doubtful = winner.runs.empty() && gain.factor < kClearGain;
     if (gain.low() > kLeastSureGain && !is_unchecked && !is_doubtful) return {gain, fresh_runs(winner) > 0};
+    const Trial& kept = is_unchecked ? standings.baseline() : clear_gain_before(standings, winner);
     if (turns == Turns::cut && gain.factor >= kLeastGain) {
-      standings.reject_all(Verdict::not_confirmed, "too little time was left to tell its gain from the noise");
+      standings.reject_since(kept, Verdict::not_confirmed, "too little time was left to tell its gain from the noise");
     } else {
-      standings.reject_all(Verdict::slower, "the gain did not hold up in fresh processes");
+      standings.reject_since(kept, Verdict::slower, "the gain did not hold up in fresh processes");
     }
   }
   return {};

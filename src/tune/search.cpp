@@ -204,7 +204,11 @@ class Search {
       trial.verdict = Verdict::accepted;
       return false;
     }
-    if (!ran || !trials_.guard(trial, standings_.reference(), options_.reserve_s).passed) standings_.blame(trial);
+    if (!ran || !trials_.guard(trial, standings_.reference(), options_.reserve_s).passed) {
+      standings_.blame(trial);
+    } else if (&rival != &standings_.baseline() && trials_.gain(rival, trial).high() < 1) {
+      standings_.reject_since(rival, Verdict::slower, "the gain did not hold up in a fresh process");
+    }
     return true;
   }
 

@@ -95,11 +95,11 @@ void Standings::blame(Trial& failed) {
   announce(*culprit);
 }
 
-void Standings::reject_all(Verdict verdict, const std::string& detail) {
-  for (Trial& trial : trials.all) {
-    if (trial.settings.empty() || trial.verdict != Verdict::accepted) continue;
-    trial.verdict = verdict;
-    trial.detail = detail;
+void Standings::reject_since(const Trial& kept, Verdict verdict, const std::string& detail) {
+  for (auto trial = trials.all.rbegin(); &*trial != &kept; ++trial) {
+    if (trial->verdict != Verdict::accepted) continue;
+    trial->verdict = verdict;
+    trial->detail = detail;
   }
 }
 

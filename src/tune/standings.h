@@ -29,8 +29,8 @@ class Standings {
   // The trial, which was the best, has failed or diverged in a process of its own. The likeliest culprit among its
   // changes gets that verdict, and the others stay.
   void blame(Trial& failed);
-  // No change is any good.
-  void reject_all(Verdict verdict, const std::string& detail);
+  // No change after `kept` is any good.
+  void reject_since(const Trial& kept, Verdict verdict, const std::string& detail);
 
   // Each trial that only duelled gets its step time from its rival's.
   void settle_step_times();

@@ -33,6 +33,28 @@ TEST(Search, StacksGainsAndConfirmsThemByTurns) {
   EXPECT_EQ(result.pays_after_steps(), 298);
 }
 
+TEST(Search, AGainThatOnlyADuelShowsDoesNotTakeAnEarlierOneWithIt) {
+  for (const size_t good_runs : {0, 1}) {
+    SimulatedScript script{.speedups = {{"launch_blocking=false", 4}, {"precision=bf16", 1.2}}};
+    script.facts.habits.blocks_launches = true;
+    script.facts.findings = {{"debug-mode", 50}};
+    // The duel finds a gain only once the launches are unblocked.
+    script.twist_duel = [](const Settings& settings, DuelReport& report) {
+      if (!settings.contains("launch_blocking")) report.candidate = report.best;
+    };
+    size_t runs = 0;
+    script.twist = [&](const Settings& settings, const Plan&, Measurement& run) {
+      if (!has_bf16(settings) || runs++ < good_runs) return;
+      run.timed_s *= 8;
+      for (double& time : run.step_times_s) time *= 8;
+    };
+    const Result result = script.tune(90);
+    EXPECT_GT(runs, good_runs);
+    EXPECT_EQ(settings_text(result.recipe.settings), "launch_blocking=false") << good_runs;
+    EXPECT_NEAR(result.gain.factor, 4, 1e-6);
+  }
+}
+
 // Workers make a step four times as fast, and take 3 s to start.
 Result tune_spawned_workers(int64_t batches, bool made_anew) {
   SimulatedScript script{.step_s = 0.02, .speedups = {{"num_workers=4", 4}}};
