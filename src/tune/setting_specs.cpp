@@ -38,11 +38,15 @@ void print_launch_blocking(const Value& value, CodeWriter& code) {
 }
 
 void print_anomaly_detection(const Value& value, CodeWriter& code) {
-  if (value == Value(false)) code.set_up("torch.autograd.set_detect_anomaly(False)  # wherever it is switched on");
+  if (value != Value(false)) return;
+  code.set_up("torch.autograd.set_detect_anomaly(False)  # and remove the call or the block that switches it on");
+  code.caution("Without anomaly detection, a NaN in the gradients raises no error.");
 }
 
 void print_collections(const Value& value, CodeWriter& code) {
-  if (value == Value(false)) code.after_options("if step % 1000 == 0: gc.collect()  # and not in each step");
+  if (value != Value(false)) return;
+  code.after_options("if step % 1000 == 0: gc.collect()  # and not in each step");
+  code.caution("Collect more often if memory or the number of open files then grows.");
 }
 
 void print_flushes(const Value& value, CodeWriter& code) {

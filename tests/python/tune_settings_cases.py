@@ -1,5 +1,6 @@
 """What each setting does to a script. A recipe lasts for its process, so every case runs in a fork of this one."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -13,6 +14,7 @@ import signal
 import sys
 import tempfile
 import traceback
+import weakref
 from pathlib import Path
 
 import numpy
@@ -430,6 +432,44 @@ def case_anomaly_detection_is_off_but_nan_still_raises():
         assert "nan" in str(error) and torch.is_anomaly_enabled()
     else:
         raise AssertionError("the NaN went unnoticed")
+
+
+def case_a_nan_that_raises_is_not_left_in_the_gradients_of_a_loop_without_an_optimizer():
+    torchpulse.apply({"detect_anomaly": False})
+    weight = nn.Parameter(torch.zeros(2))
+    with contextlib.suppress(RuntimeError), torch.autograd.detect_anomaly():
+        weight.square().sum().sqrt().backward()
+        raise AssertionError("the NaN went unnoticed")
+    assert weight.grad.tolist() == [0, 0]
+
+
+def case_garbage_stays_small_in_a_script_that_needs_its_collections():
+    class Cycle:
+        def __init__(self, held):
+            self.held, self.itself = held, self
+            alive.add(self)
+
+    torchpulse.apply({"gc_collect": False})
+    gc.disable()
+    assert b"x" * (600 << 20)  # an earlier peak
+    for make, most in ((lambda: b"x" * (40 << 20), 3), (lambda: open(os.devnull), 40)):
+        alive, counts = weakref.WeakSet(), []
+        for _ in range(3 * most):
+            kept = Cycle(make())  # it outlives a collection of the youngest
+            gc.collect()
+            counts.append(len(alive))
+        assert kept in alive and 1 < max(counts) <= most, counts
+
+
+def case_channels_last_lets_a_model_write_to_its_argument():
+    class Filling(nn.Conv2d):
+        def forward(self, batch):
+            batch["scores"] = super().forward(batch["images"])
+
+    torchpulse.apply({"channels_last": True})
+    batch = {"images": torch.ones(2, 3, 4, 4)}
+    Filling(3, 1, 1)(batch)
+    assert batch["scores"].shape == (2, 1, 4, 4)
 
 
 def case_cures_hold_against_the_scripts_own_calls():

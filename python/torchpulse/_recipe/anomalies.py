@@ -7,6 +7,7 @@ import torch
 
 from torchpulse._guest import active, guard, patch
 from torchpulse._recipe import choice, status
+from torchpulse._recipe.tensors import nodes_behind
 
 SETTINGS = {"detect_anomaly": "the script did not switch anomaly detection on"}
 
@@ -61,7 +62,7 @@ def _backward(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
     if active.is_compiling() or not (_Script.wants[0] and _is_held_off()):
         return
     status.used("detect_anomaly")
-    if _Script.wants[1] and torch._C._current_graph_task_id() == -1 and _has_nan(tensors):
+    if _Script.wants[1] and torch._C._current_graph_task_id() == -1 and _clear_nan(_gradients(tensors)):
         _Script.has_had_nan = True
         switch(choice.now)
         status.declined(SETTINGS, "a backward pass has given NaN")
@@ -71,18 +72,28 @@ def _backward(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
         )
 
 
-@torch.no_grad()  # type: ignore[misc,untyped-decorator,unused-ignore]
-def _has_nan(roots: Any) -> bool:
+def _gradients(roots: Any) -> list[Any]:
+    """The optimizers' weights are quicker to list than the graph's."""
     groups = [group for optimizer in _Script.optimizers for group in getattr(optimizer, "param_groups", ())]
     found = [gradient for group in groups for weight in group["params"] if (gradient := weight.grad) is not None]
-    found = [tensor._values() if tensor.is_sparse else tensor for tensor in found]
-    found = found or [
-        root for root in (roots if isinstance(roots, (list, tuple)) else [roots]) if torch.is_tensor(root)
-    ]
     if not found:
+        nodes = nodes_behind(list(roots) if isinstance(roots, (list, tuple)) else [roots])
+        found = [node.variable.grad for node in nodes if hasattr(node, "variable") and node.variable.grad is not None]
+    return [tensor._values() if tensor.is_sparse else tensor for tensor in found]
+
+
+@torch.no_grad()  # type: ignore[misc,untyped-decorator,unused-ignore]
+def _clear_nan(gradients: list[Any]) -> bool:
+    """True if there was one. Anomaly detection raises before a NaN is stored, so a script may catch that and go on."""
+    if not gradients:
         return False
     with guard.muted():
-        norms = torch._foreach_norm(found)
+        norms = torch._foreach_norm(gradients)
         if len({norm.device for norm in norms}) > 1:
             norms = [norm.cpu() for norm in norms]
-        return bool(torch.stack(norms).isnan().any())
+        if not torch.stack(norms).isnan().any():
+            return False
+        for gradient, norm in zip(gradients, norms, strict=True):
+            if not norm.isfinite():
+                gradient.zero_()
+    return True

@@ -1,7 +1,8 @@
 """Thins out the collections and cache flushes that a script forces in each step, for as long as memory stays level."""
 
+import contextlib
 import gc
-import resource
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from torchpulse import _probe
 from torchpulse._guest import active, patch, user_code
 from torchpulse._recipe import choice, status
 from torchpulse._recipe.graphs.upkeep import Spent
@@ -22,6 +24,7 @@ _RUN_PER_CALL = 200  # a line's call is still made when it would take no more th
 _LEAST_GAP_S = 2.0
 _GROWTH, _GROWTH_BYTES = 1.25, 128 << 20
 _NEARLY_FULL = 0.8
+_MOST_GARBAGE = (32 << 20, 32 << 20, 32)  # bytes of the process and of the GPU, and open files
 
 
 def calls_of(name: str) -> list[tuple[Any, str]]:
@@ -34,7 +37,6 @@ def calls_of(name: str) -> list[tuple[Any, str]]:
 
 def _memory() -> tuple[list[int], bool]:
     """The bytes that the process and its GPU hold, and whether the GPU is nearly full."""
-    process = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     held = limit = 0
     if torch.cuda.is_initialized():
         index = torch.cuda.current_device()
@@ -44,7 +46,15 @@ def _memory() -> tuple[list[int], bool]:
     elif torch.backends.mps.is_available():
         held = torch.mps.driver_allocated_memory()
         limit = getattr(torch.mps, "recommended_max_memory", int)()
-    return [process, held], bool(limit and held > _NEARLY_FULL * limit)
+    return [_probe.process_size(), held], bool(limit and held > _NEARLY_FULL * limit)
+
+
+def _open_files() -> int:
+    """Roughly, since a new one gets the lowest free number."""
+    with contextlib.suppress(OSError):
+        os.close(number := os.dup(2))
+        return number
+    return 0
 
 
 @dataclass
@@ -52,6 +62,7 @@ class _Line:
     due_at: float = 0.0
     memory: list[int] | None = None  # as its call was first passed over
     under: Any = None  # the settings and the number of graphs, which take memory of their own
+    since_call: list[int] | None = None  # the figures of _MOST_GARBAGE, after it was last made
 
 
 def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
@@ -64,7 +75,12 @@ def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
         has_grown = any(new > _GROWTH * old + _GROWTH_BYTES for new, old in zip(memory, line.memory, strict=True))
         if is_full or has_grown:
             status.declined([name], "the GPU's memory is nearly full" if is_full else "memory has grown without it")
-        return not (is_full or has_grown)
+        return not (is_full or has_grown or (name == "gc_collect" and has_garbage(line, [*memory, _open_files()])))
+
+    def has_garbage(line: _Line, held: list[int]) -> bool:
+        """A script that needs its collections keeps enough of them, and a trial then times those too."""
+        line.since_call = line.since_call or held
+        return any(new > old + most for new, old, most in zip(held, line.since_call, _MOST_GARBAGE, strict=True))
 
     def call(original: Any, *args: Any, **kwargs: Any) -> Any:
         if active.is_compiling() or choice.now.get(name) is not False:
@@ -80,6 +96,7 @@ def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
         try:
             return original(*args, **kwargs)
         finally:
+            line.since_call = None
             line.due_at = began + max(_RUN_PER_CALL * (time.monotonic() - began), _LEAST_GAP_S)
 
     return call

@@ -23,7 +23,7 @@ from torchpulse._recorder import describe
 
 SETTINGS = {
     "precision": "the script's steps called no model with parameters, or only layers of one",
-    "channels_last": "the script called no nn.Module with a batch of images",
+    "channels_last": "the script gave no nn.Module a batch of images as an argument of its own",
     "compile": "the script's steps trained no uncompiled model, or called only layers of one",
     "cuda_graphs": "the script called no nn.Module on a CUDA device often enough in the same way",
     "attention": "the script called no nn.Module, or this PyTorch cannot order attention's kernels",
@@ -77,11 +77,15 @@ def _purpose(module: Any) -> int:
     return 2 * torch.is_grad_enabled() + bool(module.training)
 
 
-def _to_channels_last(tensor: Any) -> Any:
-    if tensor.dim() != 4 or not tensor.is_floating_point() or tensor.layout != torch.strided:
-        return tensor
+def _to_channels_last(value: Any) -> Any:
+    """Only tuples are looked into. The model may write to another container, and a copy would lose that."""
+    if type(value) is tuple:
+        return tuple(map(_to_channels_last, value))
+    is_image = isinstance(value, torch.Tensor) and value.dim() == 4 and value.is_floating_point()
+    if not is_image or value.layout != torch.strided:
+        return value
     status.used("channels_last")
-    return tensor.contiguous(memory_format=torch.channels_last)
+    return value.contiguous(memory_format=torch.channels_last)
 
 
 class _Model:
@@ -202,7 +206,7 @@ class _Model:
             if autocast is None:
                 self._leave_half(module)
         if self._channels_last:
-            args, kwargs = map_tensors(_to_channels_last, (args, kwargs))
+            args, kwargs = _to_channels_last(args), {name: _to_channels_last(it) for name, it in kwargs.items()}
         try:
             with autocast or _AS_IT_IS, attention.preferring(self._attention) if self._attention else _AS_IT_IS:
                 output = self._run(module, args, kwargs)
