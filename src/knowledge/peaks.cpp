@@ -6,7 +6,7 @@
 namespace torchpulse {
 namespace {
 
-// FLOPs of one multiprocessor in one cycle, as NVIDIA publishes them for each architecture; 0 for none.
+// FLOPs of one multiprocessor in one cycle; 0 for none.
 struct NvidiaDesign {
   Release capability;
   double float64, float32, tf32, half, eight_bit;
@@ -19,7 +19,6 @@ constexpr std::array kNvidiaDesigns = {
     NvidiaDesign{{8, 9}, 4, 256, 512, 1024, 2048},      NvidiaDesign{{9, 0}, 256, 256, 2048, 4096, 8192, 1830},
     NvidiaDesign{{10, 0}, 128, 256, 4096, 8192, 16384}, NvidiaDesign{{12, 0}, 4, 256, 512, 1024, 2048}};
 
-// The memory bandwidths are those that Apple publishes.
 struct AppleChip {
   std::string_view name;
   double gigabytes_per_s;
