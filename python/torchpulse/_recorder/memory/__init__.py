@@ -70,16 +70,14 @@ class Memory:
         """An optimizer may take its first step late, as a GAN's generator's does, or once layers are unfrozen."""
         if in_use >= self._next_check:
             self._next_check = _GROWTH_TO_CHECK * in_use
-            if self._lasting_bytes() > self._lasting + _NOTICEABLE * self._highest:
+            lasting = self._holdings.lasting_bytes(self._adapter().type, self._holdings.tensors_by_part())
+            if lasting > self._lasting + _NOTICEABLE * self._highest:
                 _probe.look_soon()
 
-    def _lasting_bytes(self) -> int:
-        account = self._holdings.account(self._adapter().type)
-        return account.weights_bytes + account.optimizer_bytes
-
     def _begin_look(self) -> None:
-        self._lasting, self._next_check = self._lasting_bytes(), math.inf
-        self._trace.begin(self._adapter().device, self._holdings.tensors_by_part())
+        by_part = self._holdings.tensors_by_part()
+        self._lasting, self._next_check = self._holdings.lasting_bytes(self._adapter().type, by_part), math.inf
+        self._trace.begin(self._adapter().device, by_part)
 
     def _end_look(self, steps: int) -> None:
         seen = self._trace.end()

@@ -65,6 +65,11 @@ class Holdings:
         groups = (parameters + contents.tensors(parts, "_buffers"), map(gradient_of, parameters), self._state())
         return [[_local(tensor) for tensor in group if self._is_ready(tensor)] for group in groups]
 
+    def lasting_bytes(self, device_type: str, by_part: list[list[Any]]) -> int:
+        """Of the weights and the state among what tensors_by_part() gave."""
+        weights, _, state = by_part
+        return self._bytes_on(device_type, weights + state)
+
     def account(self, device_type: str) -> notes.MemoryAccount:
         """As it stands now, without activations."""
         weights, gradients, state = (self._bytes_on(device_type, tensors) for tensors in self.tensors_by_part())
