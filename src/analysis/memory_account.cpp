@@ -136,7 +136,8 @@ std::optional<int64_t> batch_within(double limit, double usable, const std::vect
 void add_batches(const Rank& rank, const Summary& summary, std::vector<Need> needs, bool has_fitted,
                  MemoryAccount& account) {
   if (!account.limit_bytes) return;
-  // An allocator cannot use all of its blocks. On an H100 it held 7% to 32% more than the tensors, and glibc up to 60%.
+  // An allocator cannot use all of its blocks: on an H100 it held 7% to 32% more than the tensors. The CPU's margin is
+  // a cautious guess at the holes in its heap.
   const double usable = device_kind(rank.device.type) == DeviceKind::cpu ? 0.6 : 0.82;
   auto limit = static_cast<double>(*account.limit_bytes);
   // On a CPU the interpreter, the libraries and the workers come out of the same memory.

@@ -30,8 +30,8 @@ struct MemoryAccount {
   // A Mac swaps long before it reaches its limit, so there `advised_batch` is the smaller. 0 if none would fit.
   std::optional<int64_t> largest_batch, advised_batch;
   bool is_guess = false;  // those two, since no step ended
-  std::optional<int64_t>
-      evaluation_batch;                 // if calls without gradients, and not training's, made the peak or the shortage
+  // Set if calls without gradients, and not training's, made the peak or the shortage.
+  std::optional<int64_t> evaluation_batch;
   std::optional<int64_t> needed_bytes;  // if memory ran out: a guess at what a whole step would take
 
   // In the order of kPartNames.

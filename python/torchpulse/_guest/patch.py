@@ -123,12 +123,19 @@ class Patches:
                 never_compiled(function)  # type: ignore[arg-type]
         self.set(owner, name, wrapper)
 
-    def around_if_present(self, module: Any, path: str, *calls: Any, **more: Any) -> None:
+    def around_if_present(
+        self,
+        module: Any,
+        path: str,
+        before: Callable[..., Any],
+        after: Callable[[Any], object] | None = None,
+        ended: Callable[[Any, Any], object] | None = None,
+    ) -> None:
         """The same for "function" or "Class.method", which this release of the module may lack."""
         parent, _, name = path.rpartition(".")
         owner = getattr(module, parent, None) if parent else module
         if hasattr(owner, name):
-            self.around(owner, name, *calls, **more)
+            self.around(owner, name, before, after, ended)
 
     def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
         """Call `callback(module)` once the script has imported the module."""

@@ -21,8 +21,8 @@ Findings no_cache(const RuleInput& input) {
            .advice = input.requests->by_library
                          ? "Pass use_cache=True to generate(). A model's saved configuration may have it off."
                          : "If the model is causal, keep attention's keys and values, or a recurrent layer's state, "
-                           "from one call to the next, "
-                           "and give the model only the new token. The longer the text, the more that gains.",
+                           "from one call to the next, and give the model only the new token. The longer the text, the "
+                           "more that gains.",
            .weight = 0.9}};
 }
 
