@@ -48,6 +48,10 @@ FileGuard::~FileGuard() {
   }
 }
 
+void FileGuard::add_cache(const std::string& variable, const fs::path& folder) {
+  protection_.caches.environment[variable] = protection_.caches.folders.emplace_back(real_path(folder)).string();
+}
+
 void FileGuard::announce() {
   if (!announced_) write_all(STDERR_FILENO, printable(protection_.description()) + '\n');
   announced_ = true;

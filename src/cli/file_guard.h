@@ -17,6 +17,8 @@ class FileGuard {
   ~FileGuard();
 
   const Protection& protection() const { return protection_; }
+  // Lets trials really write in the folder, and names it in their environment.
+  void add_cache(const std::string& variable, const fs::path& folder);
   // Prints the protection on stderr, unless that has been done.
   void announce();
   // Call it before the first trial. `own_folders` are those that the verb itself writes in.

@@ -269,6 +269,8 @@ int tune_verb(Arguments& arguments) {
   const fs::path folder = make_tune_folder(request);
   // Better to find a bad path now than after the search.
   if (!request.html.empty()) const AtomicFile trial_of_the_path(request.html);
+  const TemporaryFolder bytecode;
+  guard.add_cache("TORCHPULSE_BYTECODE", bytecode.path());
   guard.announce();
   guard.start({folder / "trial-logs"});
   stop_tuning_on_signals();

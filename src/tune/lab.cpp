@@ -16,6 +16,7 @@ Measurement Lab::run(const std::string& purpose, const Recipe& recipe, Plan plan
   announce_(purpose);
   Measurement run = runner_(recipe, plan);
   elapsed_s_ += run.process_s;
+  run.process_s -= run.bytecode_s;
   if (run.outcome == Outcome::interrupted) stopped_ = Stop::interrupted;
   if (run.outcome == Outcome::timed_out) {
     run.detail = fmt::format("not done after {:.0f} s", run.process_s);

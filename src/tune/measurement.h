@@ -94,11 +94,12 @@ struct Measurement {
   std::string output;       // then also the end of what the script printed
   bool too_short = false;   // it failed only in that it had too few steps to time
   bool obstructed = false;  // it failed because of how a trial is started, and `detail` has the remedy
-  double process_s = 0;
+  double process_s = 0;     // once a Lab has charged it, without bytecode_s
+  double bytecode_s = 0;    // to compile Python's modules, which later processes find done
 
   bool script_ended = false;  // before the plan did
   int64_t steps = 0, warmup_steps = 0;
-  double warm_at_s = 0;  // since `import torch`
+  double warm_at_s = 0;  // since `import torch`, without the time for bytecode
   double timed_s = 0;
   Times step_times_s;        // of the timed steps, on the host
   double ending_s = 0;       // from the last step to the script's end

@@ -89,6 +89,7 @@ void read_trial_result(const Json& result, Measurement& measurement) {
   measurement.steps = result.at("steps");
   measurement.warmup_steps = result.at("warmup_steps");
   measurement.warm_at_s = result.at("warm_at_s");
+  measurement.bytecode_s = result.at("bytecode_s");
   measurement.timed_s = result.at("timed_s");
   measurement.step_times_s = result.at("step_times_s").get<Times>();
   measurement.ending_s = result.at("ending_s");

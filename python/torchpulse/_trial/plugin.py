@@ -17,6 +17,7 @@ from torchpulse._guest.imports import after_import
 from torchpulse._recipe import status
 from torchpulse._recipe.graphs.upkeep import Spent
 from torchpulse._recorder import lifecycle
+from torchpulse._trial import bytecode
 from torchpulse._trial.stopwatch import Stopwatch
 
 _SEED, _OTHER_SEED = 0, 7919
@@ -59,6 +60,7 @@ def _refuse_distributed(world_size: int) -> None:
 
 def start() -> None:
     _refuse_distributed(int(os.environ.get("WORLD_SIZE") or 1))
+    bytecode.share(os.environ["TORCHPULSE_BYTECODE"])
     random.seed(_SEED)
     after_import("numpy.random", lambda module: module.seed(_SEED))
 
@@ -88,6 +90,7 @@ class _Trial:
         self._generation = Generation(self._observer.count_anew, self._end_step)
         self._steps = self._prepared_at = self._prepared = 0
         self._attached_at = self._first_step_at = self._last_step_at = time.perf_counter()
+        self._compiled_before_s = self._compiled_until_warm_s = bytecode.Compiling.seconds
         self._warmup_steps: int | None = None
         self._times = array.array("d")  # of the timed steps, on the host
         self._has_paused = False
@@ -131,7 +134,7 @@ class _Trial:
         is_preparing = self._prepared_at >= max(self._steps - 1, 1) and self._steps < 2 * plan["warmup_steps"]
         enough = min(plan["warmup_steps"], _WARMUP_REQUESTS) if self._times_requests() else plan["warmup_steps"]
         if (self._steps >= enough and not is_preparing) or now - self._first_step_at >= plan["warmup_s"]:
-            self._warmup_steps = self._steps
+            self._warmup_steps, self._compiled_until_warm_s = self._steps, bytecode.Compiling.seconds
             lifecycle.keep_quiet()
             self._watch.start()
             self._last_step_at = self._watch.started_at
@@ -170,12 +173,14 @@ class _Trial:
 
     def _finish(self, step_s: float | None, stopped: bool) -> None:
         status.settle()
+        warm_at_s = (self._watch.started_at or self._last_step_at) - self._attached_at
         with guard.muted():
             result = {
                 "stopped": stopped,
                 "steps": self._steps,
                 "warmup_steps": self._warmup_steps or self._steps,
-                "warm_at_s": (self._watch.started_at or self._last_step_at) - self._attached_at,
+                "warm_at_s": warm_at_s - (self._compiled_until_warm_s - self._compiled_before_s),
+                "bytecode_s": self._compiled_until_warm_s,
                 "timed_s": (step_s or 0.0) * len(self._times) or sum(self._times),
                 "step_times_s": self._times.tolist(),
                 "ending_s": time.perf_counter() - self._last_step_at,
