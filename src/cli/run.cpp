@@ -59,7 +59,7 @@ int run_verb(Arguments& arguments) {
   arguments.option("--on-finding", "COMMAND", on_finding,
                    "Run this for each new warning, which it gets as JSON on stdin");
   arguments.choice("--gpu-timing", {"auto", "kernels", "sensors"}, options.gpu_timing,
-                   "The source of GPU time; `sensors` leaves CUPTI and Metal alone");
+                   "`kernels` also traces CUDA graphs; `sensors` leaves CUPTI and Metal alone");
   arguments.flag("--ops", ops, "Time the layers and operators of a few steps");
   arguments.number("--find-nan", "STEP", find_nan, 0, 1e12,
                    "From this step on, check every operator for where a NaN arises");

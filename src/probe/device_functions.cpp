@@ -171,6 +171,7 @@ PyMethodDef* device_functions() {
       {"end_kernels", py_with_number<kernels::end>, METH_O},
       {"collect_kernels", py_collect_kernels, METH_O},
       {"detach_kernels", py_action<kernels::detach_in_next_call>, METH_NOARGS},
+      {"unsubscribe_kernels", py_action<kernels::unsubscribe>, METH_NOARGS},
       {"kernels_attached", py_question<kernels::attached>, METH_NOARGS},
       {"prove_buffer_hook", py_obstacle<trace::metal::prove>, METH_NOARGS},
       {"watch_buffers", py_obstacle<buffers::watch>, METH_NOARGS},

@@ -36,6 +36,7 @@ using ApiCallback = void (*)(void*, int, uint32_t, const void*);
 
 struct Cupti {
   int (*subscribe)(void**, ApiCallback, void*);
+  int (*unsubscribe)(void*);
   int (*enable_domain)(uint32_t, void*, int);
   int (*enable_call)(uint32_t, void*, int, uint32_t);
   int (*call_name)(int, uint32_t, const char**);
@@ -97,8 +98,9 @@ bool load_cupti() {
     function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
     return function != nullptr;
   };
-  return library && find(cupti.subscribe, "cuptiSubscribe") && find(cupti.enable_domain, "cuptiEnableDomain") &&
-         find(cupti.enable_call, "cuptiEnableCallback") && find(cupti.call_name, "cuptiGetCallbackName") &&
+  return library && find(cupti.subscribe, "cuptiSubscribe") && find(cupti.unsubscribe, "cuptiUnsubscribe") &&
+         find(cupti.enable_domain, "cuptiEnableDomain") && find(cupti.enable_call, "cuptiEnableCallback") &&
+         find(cupti.call_name, "cuptiGetCallbackName") &&
          find(cupti.register_buffers, "cuptiActivityRegisterCallbacks") && find(cupti.enable, "cuptiActivityEnable") &&
          find(cupti.disable, "cuptiActivityDisable") && find(cupti.flush, "cuptiActivityFlushAll") &&
          find(cupti.next_record, "cuptiActivityGetNextRecord") && find(cupti.timestamp, "cuptiGetTimestamp") &&
@@ -230,6 +232,10 @@ void collect(bool whole) {
     if (activity.op != operators::kOwnWork) activities.push_back(activity);
   }
   operators::report(*look, std::move(activities));
+}
+
+void unsubscribe() {
+  if (tracer.attached.exchange(false)) tracer.cupti.unsubscribe(tracer.subscriber);
 }
 
 void detach_in_next_call() {

@@ -15,6 +15,8 @@ void collect(bool whole);
 // Tracing slows every launch until CUPTI is detached, which is safe only inside a CUDA call. So this arranges for it
 // to happen in this thread's next one.
 void detach_in_next_call();
+// Frees CUPTI for another tool at once, but leaves it in the process, where it goes on slowing launches.
+void unsubscribe();
 bool attached();
 
 }  // namespace torchpulse::probe::kernels

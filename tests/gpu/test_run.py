@@ -20,9 +20,9 @@ def step():
 """
 
 
-def record(project, body):
+def record(project, body, *options):
     project.write("train.py", LOOP + body)
-    printed = json.loads(project.torchpulse("run", "train.py").stdout.splitlines()[-1])
+    printed = json.loads(project.torchpulse("run", *options, "train.py").stdout.splitlines()[-1])
     report = project.report()
     assert report["missing"] == []
     return printed, report
@@ -110,6 +110,33 @@ print(json.dumps([first, loss.item()]))
     assert (report["steps"]["count"], report["loss"]["last"]) == (4 + 51, printed[1])
 
 
+def test_the_kernels_of_a_graph_are_traced_on_request(project):
+    printed, report = record(
+        project,
+        """
+with torch.cuda.stream(torch.cuda.Stream()):
+    for _ in range(5): step()
+torch.cuda.synchronize()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    loss = step()
+for _ in range(50):
+    graph.replay()
+    loss.item()
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    graph.replay()
+    torch.cuda.synchronize()
+print(json.dumps([e.count for e in profile.key_averages() if e.device_type == torch.autograd.DeviceType.CUDA]))
+""",
+        "--gpu-timing=kernels",
+    )
+    gpu = report["gpu"]
+    print(printed, gpu)
+    assert sum(printed) >= 10 and gpu["source"] == "kernels"
+    assert gpu["lines"][0]["operator"] == "CUDA graph" and gpu["lines"][0]["share"] > 0.9
+    assert any("gemm" in kernel["name"].lower() for kernel in gpu["kernels"])
+
+
 def test_accumulation_after_an_evaluation_keeps_the_gpu_busy(project):
     _, report = record(
         project,
@@ -134,8 +161,10 @@ print(0)
     assert report["gpu"]["source"] == "kernels" and report["gpu"]["busy"] > 0.9
 
 
-@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_a_compiled_model(project, mode):
+@pytest.mark.parametrize(
+    ("mode", "timing"), [("default", "auto"), ("reduce-overhead", "auto"), ("reduce-overhead", "kernels")]
+)
+def test_a_compiled_model(project, mode, timing):
     printed, report = record(
         project,
         f"""
@@ -143,7 +172,9 @@ model = torch.compile(model, fullgraph=True, mode="{mode}")
 for _ in range(100): loss = step()
 print(json.dumps([loss.item(), torch._dynamo.utils.counters["stats"]["unique_graphs"]]))
 """,
+        f"--gpu-timing={timing}",
     )
+    assert (report["gpu"]["source"] == "kernels") == (mode == "default" or timing == "kernels")
     assert (report["steps"]["count"], report["loss"]["last"], printed[1]) == (100, printed[0], 1)
 
 

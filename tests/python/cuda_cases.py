@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 import time
 from types import SimpleNamespace
@@ -37,11 +38,11 @@ class Graph:
         pass
 
     def replay(self):
-        launch()
+        launch(b"cudaGraphLaunch")
 
 
-def launch():
-    cupti.fake_launch(KERNEL_NS)
+def launch(call=b"cudaLaunchKernel"):
+    cupti.fake_launch(call, KERNEL_NS)
     time.sleep(KERNEL_NS / 1e9)
 
 
@@ -80,9 +81,9 @@ def sweep():
         train(*parts(), 40, batches)
 
 
-def graphed():
+def graphed(warm_up=3):
     model, optimizer = parts()
-    train(model, optimizer, 3)
+    train(model, optimizer, warm_up)
     graph = Graph()
     graph.capture_begin()
     loss = train(model, optimizer, 1)
@@ -110,13 +111,16 @@ CASES = {
     "two optimizers": two_optimizers,
     "sweep": sweep,
     "graphed": graphed,
+    "traced graph": graphed,
+    "traced graph, after a look": lambda: graphed(10),
     "graph without a model": graph_without_model,
 }
 
 if __name__ == "__main__":
     results = {}
     for name, loop in CASES.items():
-        KernelWindows.yielded = False
+        KernelWindows.yielded, finalized = False, cupti.fake_times_finalized()
+        os.environ["TORCHPULSE_GPU_TIMING"] = "kernels" if name.startswith("traced") else "auto"
         with torchpulse.record(name):
             stand_in = SimpleNamespace(
                 cuda=CUDA, autograd=torch.autograd, distributed=torch.distributed, version=SimpleNamespace(cuda=None)
@@ -126,4 +130,5 @@ if __name__ == "__main__":
             hooks.hook_cuda_graphs(Graph, lifecycle._stop_tracing)
             loss = loop()
         results[name] = {"loss": loss, "attached": cupti.fake_is_attached()}
+        results[name]["finalized"] = cupti.fake_times_finalized() > finalized
     print(json.dumps(results))

@@ -58,3 +58,12 @@ def test_replays_of_a_graph_are_steps(loops):
     assert not loops.results["graphed"]["attached"]
     (segment,) = loops.report("graph without a model")["segments"]
     assert (segment["steps"]["count"], segment["step"]) == (50, "one call of CUDAGraph")
+
+
+@pytest.mark.parametrize("name", ["traced graph", "traced graph, after a look"])
+def test_graphs_are_traced_only_if_cupti_may_stay(loops, name):
+    assert loops.report("graphed")["gpu"]["source"] != "kernels" and loops.results["plain"]["finalized"]
+    report = loops.report(name)
+    assert report["gpu"]["source"] == "kernels" and kernels_in_step(report) == pytest.approx(1)
+    assert any(line["operator"] == "CUDA graph" for line in report["gpu"]["lines"])
+    assert not loops.results[name]["attached"] and not loops.results[name]["finalized"]

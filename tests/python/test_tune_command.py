@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import textwrap
 import time
 from pathlib import Path
 
@@ -234,6 +235,22 @@ def test_ruinous_precision_and_a_batch_too_large_are_verdicts(project):
     assert "precision" not in result["settings"] and result["device"]["name"]
     assert result["batch"]["samples_compared"] == 60 * 8
     assert all(size["loss"] > 0 and size["peak_memory_bytes"] > 0 for size in result["batch"]["sizes"][:2])
+
+
+def test_a_module_without_bytecode_is_compiled_by_the_first_trial_alone(project):
+    project.write("library.py", "def scale(): return 1")
+    listening = """
+        import sys
+        sys.addaudithook(lambda event, args: event == "compile" and "library.py" in str(args[1]) and print("compiled"))
+        import library
+        print("imported", library.scale())
+    """
+    project.write("train.py", textwrap.dedent(listening) + textwrap.dedent(TINY))
+    project.torchpulse("tune", "--out", "tuned", "--only", "precision", "train.py")
+    logs = [log.read_text() for log in sorted(project.folder.glob("tuned/trial-logs/*"))]
+    assert len(logs) > 1 and all("imported 1" in log for log in logs)
+    assert ["compiled" in log for log in logs] == [True] + [False] * (len(logs) - 1)
+    assert not list(project.folder.rglob("*.pyc"))
 
 
 def test_a_script_that_fails_by_itself(project):

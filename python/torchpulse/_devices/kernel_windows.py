@@ -8,15 +8,21 @@ from typing import Any
 from torchpulse import _probe
 
 
+def traces_graphs() -> bool:
+    """A process with live CUDA graphs can crash if CUPTI is detached, so this leaves it in and pays for that."""
+    return os.environ.get("TORCHPULSE_GPU_TIMING") == "kernels"
+
+
 class KernelWindows:
     """A window is traced, then waits for its kernels to finish, and then for a moment when detaching costs nothing."""
 
-    # A profiler of the script's, or a CUDA graph, ends tracing for the life of the process.
+    # A profiler of the script's, or a CUDA graph that is not to be traced, ends tracing for the life of the process.
     yielded = False
 
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
         self._mode = os.environ.get("TORCHPULSE_GPU_TIMING", "auto")
+        self._stays = traces_graphs()
         self._tracing = False
         self._last_kernel: Any = None  # an event after the kernels that have not been collected
         self._whole = False  # they are those of whole steps
@@ -55,7 +61,7 @@ class KernelWindows:
             return False
         self._collect_if_finished()
         # Detaching waits for every stream, and one of them may wait for another rank, which waits for this one.
-        if self._has_other_ranks():
+        if self._stays or self._has_other_ranks():
             return self._last_kernel is not None
         # A GPU that is never idle hides what an attached CUPTI adds to each launch.
         if self._last_kernel is None and self._torch.cuda.current_stream(self._device).query():
@@ -65,6 +71,9 @@ class KernelWindows:
         return self._last_kernel is not None
 
     def _detach(self) -> None:
+        if self._stays:
+            _probe.unsubscribe_kernels()
+            return
         _probe.detach_kernels()
         self._torch.cuda.synchronize(self._device)
 

@@ -59,7 +59,7 @@ _EVALUATIONS: list[tuple[str, str, Callable[[Any], bool]]] = [
 
 
 def install(
-    torch: Any, stop_tracing: Callable[[], None], sample_memory: Callable[[], None], training_gpu: Callable[[], Any]
+    torch: Any, stop_tracing: Callable[..., None], sample_memory: Callable[[], None], training_gpu: Callable[[], Any]
 ) -> None:
     dynamo = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
     _probe.configure(
@@ -211,7 +211,7 @@ def _hook_collectives(torch: Any, training_gpu: Callable[[], Any]) -> None:
         _when_imported(module, functools.partial(waits.hook_sharded, path=path))
 
 
-def _hook_cuda(torch: Any, stop_tracing: Callable[[], None], sample_memory: Callable[[], None]) -> None:
+def _hook_cuda(torch: Any, stop_tracing: Callable[..., None], sample_memory: Callable[[], None]) -> None:
     _intercept(torch, "_C._cuda_synchronize", "synchronize", "synchronize")
     # PyTorch forgets its peak here, so ours is taken first.
     patch.while_recording.around(
@@ -220,13 +220,12 @@ def _hook_cuda(torch: Any, stop_tracing: Callable[[], None], sample_memory: Call
     yields = [(torch.autograd.profiler, "_prepare_profiler"), (torch.autograd.profiler, "_enable_profiler")]
     for owner, name in yields:
         patch.while_recording.around(owner, name, lambda args, kwargs: _probe.call(stop_tracing))
-    # A process with live graphs has crashed after CUPTI was detached from it, also under CUDA 13.
     hook_cuda_graphs(torch.cuda.CUDAGraph, stop_tracing)
 
 
-def hook_cuda_graphs(graph: type, stop_tracing: Callable[[], None]) -> None:
+def hook_cuda_graphs(graph: type, stop_tracing: Callable[..., None]) -> None:
     def before_capture(args: Any, kwargs: Any) -> None:
-        _probe.call(stop_tracing)
+        _probe.call(stop_tracing, True)
         _probe.begin_capture(args[0])
 
     patch.while_recording.around(graph, "capture_begin", before_capture)

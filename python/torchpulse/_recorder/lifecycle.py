@@ -266,10 +266,13 @@ def keep_quiet() -> None:
         _current.shortest_gap_ns = _SHORTEST_QUIET_GAP_NS
 
 
-def _stop_tracing() -> None:
-    from torchpulse._devices.kernel_windows import KernelWindows
+def _stop_tracing(for_graph: bool = False) -> None:
+    from torchpulse._devices.kernel_windows import KernelWindows, traces_graphs
 
-    KernelWindows.yielded = True
+    if for_graph and traces_graphs():
+        _probe.look_soon()
+    else:
+        KernelWindows.yielded = True
     if _current is not None and _probe.recording():
         _current.adapter.stop_tracing()
 

@@ -27,7 +27,7 @@ struct Record {
 // As CUpti_CallbackData does.
 struct Call {
   int site = 0;
-  const char* name = "cudaLaunchKernel";
+  const char* name = nullptr;
   uint8_t before_correlation[48]{};
   uint32_t correlation = 0;
 };
@@ -41,6 +41,7 @@ Request request = nullptr;
 Complete complete = nullptr;
 bool tracing = false, calls_back = false, tells_of_launches = false;
 uint32_t launches = 0;
+int finalized = 0;
 int64_t busy_until = 0;
 std::vector<Record> records;
 
@@ -52,6 +53,11 @@ int cuptiSubscribe(void** handle, Callback callback, void* /*user*/) {
   if (subscriber) return kAlreadySubscribed;
   subscriber = callback;
   *handle = &subscriber;
+  return kSuccess;
+}
+
+int cuptiUnsubscribe(void* /*handle*/) {
+  subscriber = nullptr;
   return kSuccess;
 }
 
@@ -111,14 +117,15 @@ int cuptiGetTimestamp(uint64_t* time) {
 }
 
 int cuptiFinalize() {
+  ++finalized;
   subscriber = nullptr;
   tracing = false;
   calls_back = false;
   return kSuccess;
 }
 
-void fake_launch(int64_t duration_ns) {
-  const Call call{.correlation = ++launches};
+void fake_launch(const char* name, int64_t duration_ns) {
+  const Call call{.name = name, .correlation = ++launches};
   if (subscriber && tells_of_launches) subscriber(nullptr, 2, 211, &call);
   const int64_t start = std::max(torchpulse::now_ns() + kClockOffset, busy_until);
   busy_until = start + duration_ns;
@@ -132,6 +139,8 @@ void fake_runtime_call() {
   constexpr int kApiExit = 1;
   if (subscriber && calls_back) subscriber(nullptr, 0, 0, &kApiExit);
 }
+
+int fake_times_finalized() { return finalized; }
 
 int fake_is_attached() { return subscriber ? 1 : 0; }
 
