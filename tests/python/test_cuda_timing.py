@@ -65,5 +65,5 @@ def test_graphs_are_traced_only_if_cupti_may_stay(loops, name):
     assert loops.report("graphed")["gpu"]["source"] != "kernels" and loops.results["plain"]["finalized"]
     report = loops.report(name)
     assert report["gpu"]["source"] == "kernels" and kernels_in_step(report) == pytest.approx(1)
-    assert any(line["operator"] == "CUDA graph" for line in report["gpu"]["lines"])
+    assert [(line["operator"], line["share"]) for line in report["gpu"]["lines"]] == [("CUDA graph", pytest.approx(1))]
     assert not loops.results[name]["attached"] and not loops.results[name]["finalized"]
