@@ -13,6 +13,7 @@ import random
 import signal
 import sys
 import tempfile
+import time
 import traceback
 import weakref
 from pathlib import Path
@@ -23,6 +24,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 import torchpulse
+from torchpulse._recipe import status
 
 
 class Probe(nn.Linear):
@@ -317,6 +319,19 @@ def case_signals_to_the_job_are_the_scripts_alone():
                 multiprocessing.connection.wait([worker.sentinel for worker in workers], 60)
         log.seek(0)
         assert list(map(int, log.read().split())) == list(sent.values()) and samples == list(range(24))
+
+
+def case_a_worker_that_leaves_quietly_is_not_waited_for():
+    def read(dataset, index):
+        if index == 12 and os.getpid() != dataset.script:
+            time.sleep(0.5)
+            os._exit(0)
+        return index
+
+    torchpulse.apply({"num_workers": 2})
+    assert list(DataLoader(Calls(read, script=os.getpid()), None)) == list(range(24))
+    [warning] = status.warnings
+    assert "the workers failed" in warning and "timed out" not in warning
 
 
 def case_workers_see_the_next_shard_and_what_is_set_up_on_first_use():

@@ -1,5 +1,6 @@
 """Keeps the processes that a recipe starts from showing in a script that has asked for none."""
 
+import math
 import signal
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data._utils import signal_handling
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
-_TIMEOUT_S = 120
+_TIMEOUT_S, _CHECK_GAP_S = 120, 0.25
 # A terminal or a scheduler sends these to every process of a job.
 _JOB_SIGNALS = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -45,12 +46,16 @@ class _Contained(_MultiProcessingDataLoaderIter):  # type: ignore[misc]
         self._worker_pids_set = False
         signal_handling._remove_worker_pids(id(self))
 
-    def _try_get_data(self, *args: Any, **kwargs: Any) -> Any:
+    def _try_get_data(self, timeout: float = _TIMEOUT_S) -> Any:
         signal_handling._set_worker_pids(id(self), tuple(worker.pid for worker in self._workers))
         try:
-            if not all(worker.is_alive() for worker in self._workers):
-                raise RuntimeError("a worker has ended")
-            return super()._try_get_data(*args, **kwargs)
+            # PyTorch is told only of a worker that fails, and would wait the whole time for one that has just left.
+            for _ in range(math.ceil(timeout / _CHECK_GAP_S)):
+                if not all(worker.is_alive() for worker in self._workers):
+                    raise RuntimeError("a worker has ended")
+                if (outcome := super()._try_get_data(_CHECK_GAP_S))[0]:
+                    return outcome
+            return False, None
         finally:
             self.stop_watching()
 
