@@ -20,6 +20,7 @@ constexpr int64_t kWriteGap = 500 * kMillisecond, kSitesGap = 2 * kSecond;
 constexpr int64_t kLongestDrainGap = 100 * kMillisecond, kShortestDrainGap = 5 * kMillisecond;
 // A short run needs its sensors often; a long one does not.
 constexpr int64_t kEarlySensorGap = 200 * kMillisecond, kSensorGap = kSecond, kEarly = 15 * kSecond;
+constexpr int64_t kLongestStart = 120 * kSecond;  // imports and compiling
 constexpr int64_t kRestoringDelay = 2 * kSecond;
 constexpr size_t kMaxProbes = 256;
 
@@ -196,7 +197,7 @@ bool RunRecorder::work(int wake_fd) {
       first_step_ns_ = now;
     }
     if (now >= next_sensors_ns_) {
-      const bool early = now - (first_step_ns_ > 0 ? first_step_ns_ : origin_ns_) < kEarly;
+      const bool early = first_step_ns_ > 0 ? now - first_step_ns_ < kEarly : now - origin_ns_ < kLongestStart;
       next_sensors_ns_ = now + (early ? kEarlySensorGap : kSensorGap) - drain_gap_ns_ / 2;
       sample_sensors();
     }

@@ -19,7 +19,7 @@ from torchpulse._recipe.kept_tensors import KeptTensors
 from torchpulse._recipe.module_hooks import ModuleHooks
 from torchpulse._recipe.precision import HalfPrecision, Precisions
 from torchpulse._recipe.tensors import map_tensors, tensors_in
-from torchpulse._recorder import describe
+from torchpulse._recorder import describe, lifecycle
 
 SETTINGS = {
     "precision": "the script's steps called no model with parameters, or only layers of one",
@@ -224,6 +224,8 @@ class _Model:
     def _run(self, module: Any, args: Any, kwargs: Any) -> Any:
         # Inference and generation bring shapes of their own, and would be compiled again for little.
         if self._compiled and not self._compiled.gave_up and (torch.is_grad_enabled() or self._compiles_inference):
+            if self._half:
+                lifecycle.note_autocast()
             try:
                 output = self._compiled(module, *args, **kwargs)
             except torch._dynamo.exc.TorchDynamoException as error:

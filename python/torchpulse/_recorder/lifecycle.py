@@ -52,7 +52,7 @@ class Recording:
     def callbacks(self) -> dict[str, Any]:
         return {
             "describe_model": guarded(self._describe_model),
-            "inside_model": guarded(self._inside_model),
+            "inside_model": guarded(self.inside_model),
             "describe_optimizer": guarded(self._describe_optimizer, "optimizer"),
             "describe_loader": guarded(self._describe_loader, "loader"),
             "note_device": guarded(self._note_device),
@@ -132,7 +132,7 @@ class Recording:
         describe.loader(loader, identity)
         self.memory.add_loader(loader)
 
-    def _inside_model(self) -> None:
+    def inside_model(self) -> None:
         """Frameworks turn autocast on inside the outermost call."""
         if self._model is not None and self._model[0].autocast is None:
             model, place = self._model
@@ -257,6 +257,12 @@ def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     guarded(_current.describe_process)()
     _probe.enable_sampler(_whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)
     return True
+
+
+def note_autocast() -> None:
+    """For a model that is compiled, and so shows no call inside it."""
+    if _current is not None:
+        _current.inside_model()
 
 
 def keep_quiet() -> None:

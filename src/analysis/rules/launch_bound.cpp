@@ -113,7 +113,10 @@ std::string compiling_advice(const RuleInput& input) {
 }
 
 std::string launch_advice(const RuleInput& input) {
-  if (!cpu_would_be_faster(input)) return larger_batch_advice(input) + fusing_advice(input) + compiling_advice(input);
+  if (!cpu_would_be_faster(input)) {
+    const bool is_replayed = recipe_settles(input.info, input.rank, "cuda_graphs");
+    return larger_batch_advice(input) + (is_replayed ? "" : fusing_advice(input) + compiling_advice(input));
+  }
   const auto cpu = input.option(TrainingOption::cpu);
   return fmt::format(
       "This work is too small for a GPU: the CPU is probably faster. Try {}; `torchpulse tune` measures it.",

@@ -56,6 +56,13 @@ TEST(Summary, SensorsCannotJudgeALoopAsShortAsTheirReadings) {
   EXPECT_EQ(summarize(rank).gpu_busy, std::nullopt);
 }
 
+TEST(Summary, NvidiasReadingFromAfterTheLoopIsNotTheLoops) {
+  Rank rank = rank_with(150);
+  rank.device.type = "cuda";
+  rank.sensors = {{.time_ns = kSecond, .gpu_busy = 0.9}, {.time_ns = 2 * kSecond, .gpu_busy = 0}};
+  EXPECT_NEAR(summarize(rank).gpu_busy.value_or(0), 0.9, 1e-6);
+}
+
 TEST(Summary, AbsentIsNotZero) {
   const torchpulse::Run run{.info = {.status = Status::finished}, .ranks = {rank_with(20)}};
   const Report report = analyze(run);
