@@ -31,7 +31,7 @@ ROWS = {
     "million": recorder.million_steps,
     "gpu-hooks-healthy": lambda bench: steps.hooks_on_gpu(bench, ["healthy.py"], 0.005, 24, (2, 8)),
     "gpu-hooks-images": lambda bench: steps.hooks_on_gpu(bench, ["images.py", "--fixed"], 0.005, 60, (3, 12)),
-    "gpu-hooks-small-batch": lambda bench: steps.hooks_on_gpu(bench, ["small_batch.py"], 0.015, 40, steps.SHORT_STEPS),
+    "gpu-hooks-small-batch": lambda bench: steps.hooks_on_gpu(bench, ["small_batch.py"], 0.015, 30, steps.SHORT_STEPS),
     "gpu-healthy": lambda bench: whole_runs.on_gpu(bench, ["healthy.py"], 0.005),
     "gpu-images": lambda bench: whole_runs.on_gpu(bench, ["images.py", "--fixed", "--steps", "400"], 0.005),
     "gpu-small-batch": lambda bench: whole_runs.on_gpu(bench, ["small_batch.py"], 0.015),

@@ -5,6 +5,7 @@ it waits for a line on stdin before each window of steps, and prints what a step
 torchpulse's hooks, and the numbers of untimed and timed steps.
 """
 
+import contextlib
 import json
 import os
 import runpy
@@ -74,7 +75,21 @@ class TraceML(Bare):
         self.step.__exit__(None, None, None)
 
 
+def is_launch_bound(model):
+    return next(model.parameters()).is_cuda and sys.argv[0].endswith("small_batch.py")
+
+
+def keep_to_one_core():
+    """Where the backward pass's thread happens to run moves a GPU's short step by far more than a monitor does."""
+    core = {max(os.sched_getaffinity(0))}
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), core)
+
+
 def whole(monitor, model):
+    if is_launch_bound(model):
+        keep_to_one_core()
     monitor.start(model)
     while True:
         yield
@@ -90,8 +105,8 @@ def turns(monitor, model):
 
     on_gpu = next(model.parameters()).is_cuda
     clock_ns = wall_clock_ns if on_gpu else time.process_time_ns
-    if not on_gpu:
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if not on_gpu or is_launch_bound(model):
+        keep_to_one_core()
     print("ready", flush=True)
     for order in sys.stdin:
         hooks, untimed, timed = order.split()

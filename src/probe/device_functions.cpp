@@ -165,6 +165,7 @@ PyMethodDef* device_functions() {
       {"plain_batches", py_plain_batches, METH_NOARGS},
       {"look_soon", py_look_soon, METH_NOARGS},
       {"use_loss_slots", py_use_loss_slots, METH_VARARGS},
+      {"use_loss_kernel", py_question<loss_copies::use_kernel>, METH_NOARGS},
       {"reserve_loss_slot", py_reserve_loss_slot, METH_O},
       {"harvest_losses", py_harvest_losses, METH_NOARGS},
       {"begin_kernels", py_question<kernels::begin>, METH_NOARGS},

@@ -1,5 +1,6 @@
 """The recorder on an NVIDIA GPU, beside the things that a script may do to the GPU itself."""
 
+import csv
 import json
 
 import pytest
@@ -63,6 +64,27 @@ print(json.dumps([queued, loss.item()]))
     print(printed)
     assert all(printed[0])
     assert report["loss"]["last"] == printed[1]
+
+
+def test_a_long_loop_of_short_steps_has_its_losses_copied_by_a_kernel(project):
+    (losses, names), _ = record(
+        project,
+        """
+import time
+losses, end = [], time.monotonic() + 7
+while time.monotonic() < end:
+    loss = step()
+    losses.append(loss.detach().clone())
+    loss.detach().mul_(2)
+with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    losses.append(step().detach())
+    torch.cuda.synchronize()
+print(json.dumps([torch.stack(losses).tolist(), [event.key for event in profile.key_averages()]]))
+""",
+    )
+    rows = csv.DictReader(project.torchpulse("export", "--to", "csv", "--out", "-").stdout.splitlines())
+    assert [float(row["loss"]) for row in rows] == losses
+    assert "torchpulse_copy_loss" in names
 
 
 def test_a_scaler_that_skips_steps_and_a_reset_peak(project):

@@ -8,12 +8,14 @@ from typing import Any
 
 from torchpulse import _probe
 from torchpulse._devices.adapter import Adapter, Memory
-from torchpulse._devices.kernel_windows import KernelWindows
+from torchpulse._devices.kernel_windows import KernelWindows, has_other_ranks
 from torchpulse._guest import notes
 from torchpulse._guest.guard import guarded
 
 _SLOTS = 1024
 _PATIENCE_S = 3.0
+# A kernel that copies the loss pays for its loading only in a long loop of short steps.
+_LONG_LOOP_S, _SHORT_STEP_S = 5.0, 0.01
 
 # Buffers that the GPU may still write to, and that PyTorch must therefore not hand out again.
 _awaited: list[Any] = []
@@ -43,6 +45,8 @@ class Cuda(Adapter):
         self._index = device.index
         self._capturing = torch.cuda.is_current_stream_capturing
         self._pinned: Any = None
+        self._loop_began = time.monotonic()
+        self._may_use_kernel = True
         self._windows = KernelWindows(torch, device)
         self._settle_windows = guarded(self._windows.settle, "kernel timing")
         if torch.version.cuda:
@@ -100,7 +104,22 @@ class Cuda(Adapter):
 
     def tick(self, step: int) -> bool:
         _probe.harvest_losses()
+        if self._may_use_kernel:
+            self._consider_kernel(step)
         return bool(self._settle_windows())
+
+    def _consider_kernel(self, step: int) -> None:
+        if step == 0:
+            self._loop_began = time.monotonic()
+        if not _LONG_LOOP_S < time.monotonic() - self._loop_began < step * _SHORT_STEP_S or self._pinned is None:
+            return
+        # Loading can wait for every stream, and one of them may wait for another rank.
+        if has_other_ranks(self.torch) or self._capturing():
+            return
+        # A GPU that has work queued hides what the host spends.
+        if _probe.harvest_losses() <= 1:
+            self._may_use_kernel = False
+            _probe.use_loss_kernel()
 
     def begin_look(self) -> None:
         self._windows.begin()

@@ -13,6 +13,10 @@ def traces_graphs() -> bool:
     return os.environ.get("TORCHPULSE_GPU_TIMING") == "kernels"
 
 
+def has_other_ranks(torch: Any) -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
 class KernelWindows:
     """A window is traced, then waits for its kernels to finish, and then for a moment when detaching costs nothing."""
 
@@ -31,10 +35,6 @@ class KernelWindows:
         if self._mode == "sensors" or KernelWindows.yielded or self._torch.autograd._profiler_enabled():
             return False
         return not self._torch.cuda.is_current_stream_capturing()
-
-    def _has_other_ranks(self) -> bool:
-        distributed = self._torch.distributed
-        return bool(distributed.is_available() and distributed.is_initialized())
 
     def begin(self) -> None:
         self._collect_if_finished()
@@ -61,7 +61,7 @@ class KernelWindows:
             return False
         self._collect_if_finished()
         # Detaching waits for every stream, and one of them may wait for another rank, which waits for this one.
-        if self._stays or self._has_other_ranks():
+        if self._stays or has_other_ranks(self._torch):
             return self._last_kernel is not None
         # A GPU that is never idle hides what an attached CUPTI adds to each launch.
         if self._last_kernel is None and self._torch.cuda.current_stream(self._device).query():
@@ -83,7 +83,7 @@ class KernelWindows:
     def finish(self) -> None:
         if not _probe.kernels_attached() or not self._torch.cuda.current_stream(self._device).query():
             return
-        if self._has_other_ranks():
+        if has_other_ranks(self._torch):
             self.end(0)
             self._collect_if_finished()
         else:

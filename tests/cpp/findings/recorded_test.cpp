@@ -67,6 +67,11 @@ TEST(Recorded, GenerationHasItsRequestsAndPaddingItsGain) {
   EXPECT_NEAR(padded.first().expected_speedup.value_or(0), 2.2, 0.5);
 }
 
+// Its loop lasted a second, and the next reading of the sensors came when the GPU was idle again.
+TEST(Recorded, ReplaysThatFillTheGpuAreNotLaunchBound) {
+  EXPECT_THAT(recorded("case-small_transformer-tuned").problems(), ElementsAre());
+}
+
 TEST(Recorded, EachFaultOfTheScoreboardHasItsCauseAndLine) {
   for (const auto& [name, id, line] : {std::tuple("hand_attention", "slow-kernels", 20),
                                        {"cudnn_benchmark_varying", "shape-churn", 20},
