@@ -88,6 +88,7 @@ std::vector<HostLine> lines_of(const RuleInput& input, const std::vector<Stack>&
     by_line[{line.file, line.line, caller.file, caller.line, stack.phase, stack.in_pytorch}].add(stack);
     sampled[stack.phase] += weight_of(stack);
   }
+  const bool is_compiled = last_note<CompileNote>(input.rank).has_value();
   std::vector<HostLine> lines;
   for (const auto& entry : by_line) {
     const LineSamples& line = entry.second;
@@ -112,7 +113,9 @@ std::vector<HostLine> lines_of(const RuleInput& input, const std::vector<Stack>&
     const bool sleeps = work == HostWork::waiting && line.blocked > line.queued;
     // A library's call that keeps meeting another thread has probably given that thread its work, as a logger does.
     const bool feeds_thread = work == HostWork::library && 4 * line.queued < 3 * line.all();
-    const double queued = sleeps || feeds_thread ? 0 : line.queued;
+    // A compiled backward pass launches its kernels from Python, on PyTorch's own thread.
+    const bool launches = phase == Phase::backward && input.on_gpu() && is_compiled;
+    const double queued = sleeps || feeds_thread || launches ? 0 : line.queued;
     add(work, line.all() - queued, line.python);
     add(HostWork::queued, queued, 0);
   }

@@ -97,6 +97,18 @@ TEST(Recorded, TheGpusTimeIsThatOfPyTorchsProfiler) {
   EXPECT_TRUE(analyze(recorded("account-resnet50").run).healthy);
 }
 
+TEST(Recorded, ThePythonOfACompiledBackwardPassIsNoHookOfTheScripts) {
+  EXPECT_THAT(recorded("account-compiled").problems(), Not(testing::Contains("slow-line")));
+}
+
+TEST(Recorded, AGraphsKernelsCountForTheLineThatReplaysIt) {
+  const Report report = analyze(recorded("case-small_graphed-kernels").run);
+  EXPECT_EQ(report.gpu.lines.at(0).location->line, 33);
+  EXPECT_EQ(report.gpu.lines.at(0).name, "CUDA graph");
+  EXPECT_THAT(report.gpu.kernels.at(0).name, HasSubstr("FusedOptimizer"));
+  EXPECT_EQ(report.gpu.flops_per_s, std::nullopt);
+}
+
 TEST(Recorded, AHostThatRunsAheadHasTheGpusSteps) {
   const Summary summary = analyze(recorded("case-hand_attention").run).summary;
   EXPECT_NEAR(*summary.mean_ms, 54.47, 0.5);
