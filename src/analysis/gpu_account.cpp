@@ -17,12 +17,6 @@ std::vector<const KernelWindow*> detailed_windows(const Rank& rank) {
   for (const KernelWindow& window : rank.windows) {
     if (!window.work.empty() && times_whole_steps(rank, window)) windows.push_back(&window);
   }
-  // The steps before the first replay of a graph were its warm-up.
-  const auto first_replay = std::find_if(windows.begin(), windows.end(), [](const KernelWindow* window) {
-    const auto is_replay = [](const GpuWork& work) { return (work.traits & kGraphReplay) != 0; };
-    return std::any_of(window->work.begin(), window->work.end(), is_replay);
-  });
-  if (first_replay != windows.end()) windows.erase(windows.begin(), first_replay);
   return windows;
 }
 

@@ -23,6 +23,11 @@ double mean_samples(std::span<const Step> steps) {
   return samples / static_cast<double>(steps.size());
 }
 
+bool has_replay(const KernelWindow& window) {
+  const auto is_replay = [](const GpuWork& work) { return (work.traits & kGraphReplay) != 0; };
+  return std::any_of(window.work.begin(), window.work.end(), is_replay);
+}
+
 }  // namespace
 
 std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWindow& window) {
@@ -33,10 +38,15 @@ std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWi
   return {first, std::max(first, after(window.end_ns))};
 }
 
+bool is_graphs_warm_up(const Rank& rank, const KernelWindow& window) {
+  const auto first_replay = std::find_if(rank.windows.begin(), rank.windows.end(), has_replay);
+  return first_replay != rank.windows.end() && window.start_ns < first_replay->start_ns;
+}
+
 // A window holds something else if what were steps when it was traced have turned out to be parts of one. Its last
 // step may be the run's, which no other follows.
 bool times_whole_steps(const Rank& rank, const KernelWindow& window) {
-  if (window.busy_ns <= 0 || window.steps <= 0 || rank.steps.empty()) return false;
+  if (window.busy_ns <= 0 || window.steps <= 0 || rank.steps.empty() || is_graphs_warm_up(rank, window)) return false;
   if (rank.first_step > 0 && window.start_ns < rank.steps.front().start_ns) return true;
   return std::ssize(steps_begun_in(rank.steps, window)) >= std::max<int64_t>(window.steps - 1, 1);
 }

@@ -9,7 +9,10 @@ namespace torchpulse {
 
 std::span<const Step> steps_begun_in(std::span<const Step> steps, const KernelWindow& window);
 
-// Whether the GPU was timed in it, and for whole steps of this rank.
+// Whether a later window is the first to hold the replay of a CUDA graph.
+bool is_graphs_warm_up(const Rank& rank, const KernelWindow& window);
+
+// Whether the GPU was timed in it, and for whole steps of this rank that stand for the others.
 bool times_whole_steps(const Rank& rank, const KernelWindow& window);
 
 // The GPU's time in a step, by CUPTI's kernels or Metal's command buffers.

@@ -109,15 +109,12 @@ void summarize_steps(std::span<const Step> warmup, std::span<const Step> steps, 
 }
 
 // The mean of a reading over a stretch of time. Each sample counts for the part of its interval inside the stretch.
-// A reading that speaks only of its last moments has no longer an interval than `longest_ns`.
 template <typename Read>
-std::optional<double> mean_between(const Rank& rank, int64_t from, int64_t to, Read read,
-                                   int64_t longest_ns = INT64_MAX) {
+std::optional<double> mean_between(const Rank& rank, int64_t from, int64_t to, Read read) {
   double sum = 0, covered = 0;
   int64_t previous = 0;
   for (const SensorSample& sample : rank.sensors) {
-    const auto overlap =
-        static_cast<double>(std::min(sample.time_ns, to) - std::max({previous, sample.time_ns - longest_ns, from}));
+    const auto overlap = static_cast<double>(std::min(sample.time_ns, to) - std::max(previous, from));
     previous = sample.time_ns;
     const std::optional<double> value = read(sample);
     if (overlap <= 0 || !value || !std::isfinite(*value)) continue;
@@ -173,12 +170,14 @@ void summarize_gpu(const Rank& rank, std::span<const Step> steady, const std::op
     summary.gpu_source = gpu->has_evaluation ? "command-buffers" : "kernels";
   }
   // NVIDIA's driver gives only its latest period, so a reading from after the loop's end says nothing of the loop.
-  const int64_t longest_ns = device_kind(rank.device.type) == DeviceKind::cuda ? kShortestSensed / 2 : INT64_MAX;
+  const int64_t latest_ns = device_kind(rank.device.type) == DeviceKind::cuda ? to + kShortestSensed / 2 : INT64_MAX;
   // The whole device's figure holds other programs' work too, so the two are never mixed.
   for (const auto reading : {&SensorSample::gpu_process_busy, &SensorSample::gpu_busy}) {
     if (summary.gpu_busy || to - from < kShortestSensed) break;
-    const auto read = [reading](const SensorSample& sample) { return sample.*reading; };
-    summary.gpu_busy = mean_between(rank, from, to, read, longest_ns);
+    const auto read = [&](const SensorSample& sample) {
+      return sample.time_ns <= latest_ns ? sample.*reading : std::nullopt;
+    };
+    summary.gpu_busy = mean_between(rank, from, to, read);
     if (summary.gpu_busy) summary.gpu_source = "sensors";
   }
   if (summary.gpu_source == "sensors") summary.gpu_busy = std::max(summary.gpu_busy, busy_by_exclusion(rank, from, to));

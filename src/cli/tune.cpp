@@ -113,6 +113,9 @@ void stop_tuning_on_signals() {
   action.sa_handler = [](int) { tune_interrupted = 1; };
   action.sa_flags = SA_RESTART;
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  // Under nohup, a closed terminal must not end it.
+  if (struct sigaction before{}; sigaction(SIGHUP, nullptr, &before) == 0 && before.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
 }
 
 // A line for each verdict, and on a terminal a last line that keeps changing.

@@ -159,6 +159,24 @@ print(json.dumps([e.count for e in profile.key_averages() if e.device_type == to
     assert any("gemm" in kernel["name"].lower() for kernel in gpu["kernels"])
 
 
+def test_a_graph_from_before_a_block_is_left_alone(project):
+    body = """
+import torchpulse
+with torch.cuda.stream(torch.cuda.Stream()):
+    for _ in range(3): step()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    loss = step()
+with torchpulse.record("run", show=False):
+    for _ in range(50):
+        graph.replay()
+        loss.item()
+"""
+    project.python(project.write("train.py", LOOP + body))
+    report = project.report("run")
+    assert report["steps"]["count"] == 50 and report["gpu"]["source"] != "kernels"
+
+
 def test_accumulation_after_an_evaluation_keeps_the_gpu_busy(project):
     _, report = record(
         project,

@@ -258,6 +258,13 @@ def test_a_script_that_fails_by_itself(project):
     error = project.torchpulse("tune", "train.py", status=2).stderr
     assert 'train.py", line 2' in error
     assert error.splitlines()[-1] == "torchpulse: the script fails by itself, with no setting changed: KeyError: 'rate'"
+    project.write("library.py", "def")
+    project.write("train.py", "import library")
+    error = project.torchpulse("tune", "train.py", status=2).stderr
+    assert [line.split("/")[-1] for line in error.splitlines() if "File " in line] == [
+        'train.py", line 1, in <module>',
+        'library.py", line 1',
+    ]
 
 
 def test_several_ranks_are_refused_with_what_works(project):

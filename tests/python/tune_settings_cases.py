@@ -13,6 +13,7 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import weakref
@@ -332,6 +333,24 @@ def case_a_worker_that_leaves_quietly_is_not_waited_for():
     assert list(DataLoader(Calls(read, script=os.getpid()), None)) == list(range(24))
     [warning] = status.warnings
     assert "the workers failed" in warning and "timed out" not in warning
+
+
+def case_a_worker_that_dies_while_it_sends_is_not_waited_for():
+    def leave_quietly(pid):
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            os.kill(pid, number)
+
+    signal.alarm(60)
+    torchpulse.apply({"num_workers": 2})
+    samples = []
+    for text in DataLoader(Calls(lambda _, index: f"{index} " + "x" * 2**20), None):
+        samples.append(int(text.split()[0]))
+        if samples[-1] == 8:
+            time.sleep(0.5)  # the next batch fills the pipe
+            for worker in multiprocessing.active_children():
+                os.kill(worker.pid, signal.SIGSTOP)
+                threading.Timer(0.5, leave_quietly, [worker.pid]).start()
+    assert samples == list(range(24))
 
 
 def case_workers_see_the_next_shard_and_what_is_set_up_on_first_use():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import operator
 import sys
 import time
@@ -221,6 +222,11 @@ def _hook_cuda(torch: Any, stop_tracing: Callable[..., None], sample_memory: Cal
     for owner, name in yields:
         patch.while_recording.around(owner, name, lambda args, kwargs: _probe.call(stop_tracing))
     hook_cuda_graphs(torch.cuda.CUDAGraph, stop_tracing)
+
+
+def has_instance(kind: type) -> bool:
+    kinds = [kind, *kind.__subclasses__()]
+    return any(issubclass(type(holder), kind) for holder in gc.get_referrers(*kinds))
 
 
 def hook_cuda_graphs(graph: type, stop_tracing: Callable[..., None]) -> None:

@@ -207,6 +207,9 @@ def start(torch: Any, address: str, at_exit: bool = True) -> bool:
     active.probe = _probe
     _mind_exits_and_forks()
     install_hooks(torch)
+    # No hook has seen the graphs that were captured before a block began.
+    if torch.cuda.is_initialized() and hooks.has_instance(torch.cuda.CUDAGraph):
+        _stop_tracing(for_graph=True)
     watchers.attach(torch)
     if at_exit:
         atexit.register(finish)

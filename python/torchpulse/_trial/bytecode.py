@@ -12,6 +12,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import source_hash
 from typing import Any
 
+from torchpulse import _probe
 from torchpulse._guest import patch
 
 
@@ -20,21 +21,37 @@ class Compiling:
 
 
 def share(folder: str) -> None:
+    original: Any = SourceFileLoader.source_to_code
+
     # Python calls this only for a module that has no bytecode of its own.
-    def source_to_code(original: Any, loader: Any, source: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(source) is not bytes or kwargs.keys() - {"_optimize"}:
-            return original(loader, source, path, *args, **kwargs)
-        file = f"{folder}/{source_hash(ascii((path, args, kwargs, __debug__)).encode() + source).hex()}"
-        with contextlib.suppress(OSError, EOFError, ValueError), open(file, "rb") as stored:
-            return marshal.loads(stored.read())
+    def source_to_code(self: Any, data: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        key = source_hash(ascii((path, args, kwargs, __debug__)).encode() + data) if type(data) is bytes else None
+        if key and (code := _load(f"{folder}/{key.hex()}")):
+            return code
         began = time.perf_counter()
-        code = original(loader, source, path, *args, **kwargs)
-        with contextlib.suppress(OSError):
-            partial = f"{file}.{os.urandom(8).hex()}"
-            with open(partial, "wb") as stored:
-                stored.write(marshal.dumps(code))
-            os.rename(partial, file)
+        try:
+            code = original(self, data, path, *args, **kwargs)
+        except BaseException:
+            _probe.hide_frame()
+            raise
+        if key and _store(f"{folder}/{key.hex()}", code):
             Compiling.seconds += time.perf_counter() - began
         return code
 
-    patch.permanent.wrap(SourceFileLoader, "source_to_code", source_to_code)
+    patch.permanent.set(SourceFileLoader, "source_to_code", source_to_code)
+
+
+def _load(path: str) -> Any:
+    with contextlib.suppress(OSError, EOFError, ValueError), open(path, "rb") as file:
+        return marshal.loads(file.read())
+    return None
+
+
+def _store(path: str, code: Any) -> bool:
+    partial = f"{path}.{os.urandom(8).hex()}"
+    with contextlib.suppress(OSError):
+        with open(partial, "wb") as file:
+            file.write(marshal.dumps(code))
+        os.rename(partial, path)
+        return True
+    return False

@@ -113,8 +113,10 @@ std::vector<HostLine> lines_of(const RuleInput& input, const std::vector<Stack>&
     const bool sleeps = work == HostWork::waiting && line.blocked > line.queued;
     // A library's call that keeps meeting another thread has probably given that thread its work, as a logger does.
     const bool feeds_thread = work == HostWork::library && 4 * line.queued < 3 * line.all();
-    // A compiled backward pass launches its kernels from Python, on PyTorch's own thread.
-    const bool launches = phase == Phase::backward && input.on_gpu() && is_compiled;
+    // A compiled backward pass launches its kernels from Python, on PyTorch's own thread, and has about twice as many
+    // as the forward pass.
+    const bool launches = phase == Phase::backward && input.on_gpu() && is_compiled &&
+                          scale * line.queued <= 2 * input.step.phase[Phase::forward];
     const double queued = sleeps || feeds_thread || launches ? 0 : line.queued;
     add(work, line.all() - queued, line.python);
     add(HostWork::queued, queued, 0);

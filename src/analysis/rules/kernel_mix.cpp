@@ -1,6 +1,7 @@
 #include "analysis/rules/kernel_mix.h"
 
 #include "analysis/gpu_account.h"
+#include "analysis/gpu_clock.h"
 #include "analysis/rules/rule_input.h"
 #include "base/clock.h"
 #include "base/stats.h"
@@ -18,7 +19,7 @@ bool is_product_kernel(std::string_view name) {
 std::optional<KernelsOfStep> kernels_of_step(const Rank& rank) {
   double kernels = 0, steps = 0, busy = 0;
   for (const KernelWindow& window : rank.windows) {
-    if (window.busy_ns <= 0) continue;
+    if (window.busy_ns <= 0 || is_graphs_warm_up(rank, window)) continue;
     kernels += static_cast<double>(window.kernel_count);
     steps += static_cast<double>(window.steps);
     busy += static_cast<double>(window.busy_ns);
@@ -31,6 +32,7 @@ double time_in_tiny_kernels(const Rank& rank) {
   constexpr double kTinyKernel = 5 * kMicrosecond;
   std::vector<double> times;
   for (const KernelWindow& window : rank.windows) {
+    if (is_graphs_warm_up(rank, window)) continue;
     for (const Kernel& kernel : window.kernels) times.push_back(static_cast<double>(kernel.duration_ns));
   }
   const double usual = median(times).value_or(0);

@@ -58,9 +58,15 @@ TEST(Summary, SensorsCannotJudgeALoopAsShortAsTheirReadings) {
 
 TEST(Summary, NvidiasReadingFromAfterTheLoopIsNotTheLoops) {
   Rank rank = rank_with(150);
-  rank.device.type = "cuda";
   rank.sensors = {{.time_ns = kSecond, .gpu_busy = 0.9}, {.time_ns = 2 * kSecond, .gpu_busy = 0}};
   EXPECT_NEAR(summarize(rank).gpu_busy.value_or(0), 0.9, 1e-6);
+}
+
+TEST(Summary, EachReadingCountsForItsInterval) {
+  Rank rank = rank_with(400);
+  for (int ms = 200; ms <= 1000; ms += 200) rank.sensors.push_back({.time_ns = ms * kMillisecond, .gpu_busy = 0.1});
+  for (int s = 2; s <= 4; ++s) rank.sensors.push_back({.time_ns = s * kSecond, .gpu_busy = 0.9});
+  EXPECT_NEAR(summarize(rank).gpu_busy.value_or(0), 0.7, 0.02);
 }
 
 TEST(Summary, AbsentIsNotZero) {

@@ -1,7 +1,12 @@
 """Keeps the processes that a recipe starts from showing in a script that has asked for none."""
 
+import functools
 import math
+import os
+import queue
+import selectors
 import signal
+import weakref
 from typing import Any
 
 import torch
@@ -36,7 +41,22 @@ class OwnLoader(DataLoader):  # type: ignore[misc]
         iterator = super()._get_iterator()
         iterator.__class__ = _Contained
         iterator.stop_watching()
+        _give_up_on_half_a_batch(iterator._worker_result_queue._reader, iterator._workers)
         return iterator
+
+
+def _give_up_on_half_a_batch(reader: Any, workers: list[Any]) -> None:
+    """A queue's timeout ends with a message's first byte, so it would wait for ever for the rest of a dead worker's."""
+    selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+    for descriptor in (reader.fileno(), *(worker.sentinel for worker in workers)):
+        selector.register(descriptor, selectors.EVENT_READ)
+
+    def read(descriptor: int, size: int) -> bytes:
+        if all(key.fd != descriptor for key, _ in selector.select()):
+            raise queue.Empty
+        return os.read(descriptor, size)
+
+    reader._recv = functools.partial(type(reader)._recv, weakref.proxy(reader), read=read)
 
 
 class _Contained(_MultiProcessingDataLoaderIter):  # type: ignore[misc]
