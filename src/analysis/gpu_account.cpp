@@ -1,6 +1,7 @@
 #include "analysis/gpu_account.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "analysis/gpu_clock.h"
@@ -93,36 +94,81 @@ void add_lists(const std::vector<PlacedWork>& rows, double scale, GpuAccount& ac
   account.kernels = costliest_first(std::move(kernels), account.time);
 }
 
-// A look has four steps, and the host is slower in them. So what the loop does rarely, such as saving, is taken from
-// the whole run, and the look only shares out the rest of the idle time.
-std::vector<GpuCost> idle_lines(const Rank& rank, double step_ns, double idle_ns) {
-  std::map<LineKey, GpuCost> rare, usual;
-  const auto steps = static_cast<double>(std::max<int64_t>(rank.step_count() - 1, 1));
-  double rare_ns = 0, usual_ns = 0;
+using IdleLines = std::map<LineKey, GpuCost>;
+
+// Lines that give the GPU no work, each with its time in a step of the whole run.
+IdleLines lines_without_work(const Rank& rank, const std::function<bool(const Site&)>& is_wanted) {
+  IdleLines lines;
   for (const Site& site : rank.sites) {
-    const bool gives_no_work = site.phase == Phase::checkpoint || site.phase == Phase::data;
-    if (!gives_no_work || static_cast<double>(site.steps) > steps / 4 || site.location.file.empty()) continue;
-    GpuCost& cost = rare[key_of(&site.location)];
+    const bool gives_no_work = site.phase == Phase::checkpoint || site.phase == Phase::data || site.call == "sampled";
+    if (!gives_no_work || site.location.file.empty() || !is_wanted(site)) continue;
+    GpuCost& cost = lines[key_of(&site.location)];
     cost.location = site.location;
-    cost.time += static_cast<double>(site.time_ns) / steps;
-    rare_ns += static_cast<double>(site.time_ns) / steps;
+    cost.time += static_cast<double>(site.time_ns) / static_cast<double>(std::max<int64_t>(rank.step_count() - 1, 1));
   }
-  for (const KernelWindow* window : detailed_windows(rank)) {
+  return lines;
+}
+
+double time_in(const IdleLines& lines) {
+  double time = 0;
+  for (const auto& [key, cost] : lines) time += cost.time;
+  return time;
+}
+
+// Adds `more`, shrunk if need be to what is left of the idle time.
+void share_out(const IdleLines& more, double& left_ns, IdleLines& lines) {
+  const double scale = std::min(left_ns / std::max(time_in(more), 1.0), 1.0);
+  for (const auto& [key, cost] : more) {
+    lines[key].location = cost.location;
+    lines[key].time += scale * cost.time;
+  }
+  left_ns = std::max(left_ns - time_in(more), 0.0);
+}
+
+// A look has four steps, and the host is slower in them. So what the loop does rarely, such as saving, is taken from
+// the whole run, and the look explains no more than the gaps that it saw. What remains is for lines that took longer
+// between the looks.
+std::vector<GpuCost> idle_lines(const Rank& rank, double step_ns, double idle_ns) {
+  const auto is_rare = [&rank](const Site& site) {
+    return site.call != "sampled" && 4 * site.steps < rank.step_count();
+  };
+  const IdleLines rare = lines_without_work(rank, is_rare);
+  IdleLines between = lines_without_work(rank, std::not_fn(is_rare)), seen, lines;
+  const std::vector<const KernelWindow*> windows = detailed_windows(rank);
+  for (const KernelWindow* window : windows) {
     for (const GpuIdle& idle : window->idle) {
       const Location* line = window->line(idle.line);
-      if (rare.contains(key_of(line)) && rare[key_of(line)].time > idle_ns / 20) continue;
-      GpuCost& cost = usual[key_of(line)];
+      if (const auto known = rare.find(key_of(line)); known != rare.end() && known->second.time > idle_ns / 20)
+        continue;
+      GpuCost& cost = seen[key_of(line)];
       if (line) cost.location = *line;
-      cost.time += static_cast<double>(idle.time_ns);
-      usual_ns += static_cast<double>(idle.time_ns);
+      cost.time += static_cast<double>(idle.time_ns) / steps_in(windows);
     }
   }
-  for (auto& [key, cost] : usual) cost.time *= std::max(idle_ns - rare_ns, 0.0) / std::max(usual_ns, 1.0);
-  for (const auto& [key, cost] : rare) {
-    usual[key].location = cost.location;
-    usual[key].time += cost.time * std::min(idle_ns / std::max(rare_ns, 1.0), 1.0);
+  for (auto& [key, cost] : between) cost.time = std::max(cost.time - (seen.contains(key) ? seen[key].time : 0), 0.0);
+  for (const IdleLines& more : {rare, seen, between}) share_out(more, idle_ns, lines);
+  return costliest_first(std::move(lines), step_ns);
+}
+
+// Metal's busy time is that of every step, and may hold work that no look saw. Other shapes would explain it too.
+double time_between_looks(const Rank& rank, double busy_ns, double traced_ns) {
+  constexpr double kClearlyMore = 1.25;
+  const std::span<const Step> seen = steps_begun_in(rank.steps, *detailed_windows(rank).front());
+  if (seen.empty() || busy_ns <= kClearlyMore * traced_ns) return 0;
+  const auto alike = std::ranges::count(rank.steps, seen.front().shape, &Step::shape);
+  return 10 * alike >= 9 * std::ssize(rank.steps) ? busy_ns - traced_ns : 0;
+}
+
+// What runs again in a backward pass, as a checkpointed layer does, may have none of the script's lines on its stack.
+void take_lines_from_layers(std::vector<PlacedWork>& rows) {
+  std::map<std::string_view, const PlacedWork*> longest;
+  for (const PlacedWork& work : rows) {
+    if (!work.line || work.layer.empty() || work.phase != Phase::forward) continue;
+    if (const PlacedWork*& known = longest[work.layer]; !known || work.time > known->time) known = &work;
   }
-  return costliest_first(std::move(usual), step_ns);
+  for (PlacedWork& work : rows) {
+    if (!work.line && longest.contains(work.layer)) work.line = longest[work.layer]->line;
+  }
 }
 
 void add_rates(const Rank& rank, const std::vector<PlacedWork>& rows, double step_ns, GpuAccount& account) {
@@ -200,11 +246,12 @@ std::vector<PlacedWork> placed_work(const Rank& rank) {
         work.time_at_peak = work.flops / *peak * kSecond;
     }
   }
+  take_lines_from_layers(rows);
   return rows;
 }
 
 GpuAccount gpu_account(const Rank& rank, const Summary& summary) {
-  const std::vector<PlacedWork> rows = placed_work(rank);
+  std::vector<PlacedWork> rows = placed_work(rank);
   double traced_ns = 0;
   for (const PlacedWork& work : rows) traced_ns += work.time;
   if (traced_ns <= 0 || !(summary.gpu_busy > 0) || !(summary.mean_ms > 0) || summary.gpu_source == "sensors") return {};
@@ -214,7 +261,10 @@ GpuAccount gpu_account(const Rank& rank, const Summary& summary) {
   const double step_ns = std::max(mean_ns * (1 - summary.phases[Phase::evaluation]), 1.0);
   GpuAccount account{.is_estimate = device_kind(rank.device.type) == DeviceKind::mps && !last_note<OpsStartNote>(rank),
                      .time = *summary.gpu_busy * step_ns};
-  add_lists(rows, account.time / traced_ns, account);
+  const double unseen_ns = time_between_looks(rank, account.time, traced_ns);
+  account.unseen_share = unseen_ns / account.time;
+  if (unseen_ns > 0) rows.push_back({.op = "work between the close looks", .traits = kUncounted, .time = unseen_ns});
+  add_lists(rows, account.time / (traced_ns + unseen_ns), account);
   account.idle = idle_lines(rank, mean_ns, step_ns - account.time);
   add_rates(rank, rows, step_ns, account);
   return account;

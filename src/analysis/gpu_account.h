@@ -35,6 +35,7 @@ struct GpuCost {
 struct GpuAccount {
   bool is_estimate = false;  // the times of Metal's command buffers were shared out among their operators
   double time = 0;
+  double unseen_share = 0;   // of `time`, in steps that no look saw
   ByPhase<double> phases{};  // shares of `time`
   // The costliest first. A layer's time is its own, without that of the layers inside it.
   std::vector<GpuCost> lines, layers, operators, kernels, idle;

@@ -171,6 +171,17 @@ std::array<std::optional<int64_t>, 6> MemoryAccount::parts() const {
 
 int64_t MemoryAccount::tensor_bytes() const { return note ? bytes_in(*note) : 0; }
 
+// On a CPU, `other` holds Python itself.
+bool MemoryAccount::is_mostly_other() const {
+  constexpr double kMost = 0.6, kTimesActivations = 4;
+  if (!note || process_bytes) return false;
+  // Otherwise it is the allocation that failed which is large.
+  if (3 * note->other_bytes.value_or(0) < limit_bytes) return false;
+  const double other = bytes_or_zero(note->other_bytes);
+  return other > kMost * static_cast<double>(tensor_bytes()) &&
+         other > kTimesActivations * bytes_or_zero(note->activations_bytes);
+}
+
 double bytes_whatever_the_batch(const MemoryAccountNote& note) {
   const auto copies = static_cast<double>(1 + std::min<int64_t>(note.state_per_weight.value_or(2), 8));
   return bytes_or_zero(note.weights_bytes) +
@@ -200,7 +211,8 @@ MemoryAccount memory_account(const RunInfo& info, const Rank& rank, const Summar
   if (!summary.peak_allocated_bytes) account.process_bytes = summary.peak_process_bytes;
   if (failure) {
     account.is_guess = true;
-    const std::vector<Need> needs = account.evaluation_batch ? std::vector<Need>() : needs_by_failure(*failure);
+    const std::vector<Need> needs =
+        account.evaluation_batch || account.is_mostly_other() ? std::vector<Need>() : needs_by_failure(*failure);
     if (!needs.empty()) account.needed_bytes = static_cast<int64_t>(needs.front().fixed + needs.front().growing);
     add_batches(rank, summary, needs, false, account);
   } else {

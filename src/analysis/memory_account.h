@@ -38,6 +38,8 @@ struct MemoryAccount {
   std::array<std::optional<int64_t>, 6> parts() const;
   // All but the cache.
   int64_t tensor_bytes() const;
+  // Whether tensors that are neither the model's nor its activations take most of the room.
+  bool is_mostly_other() const;
 };
 
 // The weights, their gradients and the optimizer's state, which is taken for Adam's if it is not known.

@@ -220,6 +220,8 @@ void add_memory_peaks(const Rank& rank, Summary& summary) {
     raise_peak(summary.peak_reserved_bytes, std::max(sample.reserved_bytes, sample.peak_reserved_bytes));
     raise_peak(summary.peak_process_bytes, sample.process_bytes);
   }
+  // MPS has no peak of what it reserves, and the samples may have missed that.
+  if (summary.peak_reserved_bytes) raise_peak(summary.peak_reserved_bytes, summary.peak_allocated_bytes);
   for (const SensorSample& sample : rank.sensors) {
     raise_peak(summary.peak_process_bytes, sample.process_bytes);
     raise_peak(summary.peak_workers_bytes, sample.workers_bytes);

@@ -66,6 +66,12 @@ std::string growth_advice(const RuleInput& input, Pool pool, const std::optional
     if (cache)
       return fmt::format("`{}` looks like a cache that fills once. Check that it fits in memory when it is full.",
                          name);
+    if (holder->keeps_graph.is_true() && !input.trains() && input.info.status != Status::finished) {
+      return fmt::format(
+          "If `{}` gathers losses for one backward pass, call backward() on each of them instead. If no "
+          "gradients are needed, run the model under torch.no_grad().",
+          name);
+    }
     if (holder->keeps_graph.is_true() && holder->items && *holder->items <= 1)
       return fmt::format("Add value.detach() or value.item() to `{}`, so that each step's graph can be freed.", name);
     if (holder->keeps_graph.is_true()) {

@@ -81,6 +81,7 @@ std::string advice_beyond_batch(const RuleInput& input, const MemoryAccountNote&
     return fmt::format("The call that failed ran without gradients, and was given a batch of {}. Give it {} inputs.",
                        format_count(*batch), batch > 1 ? "smaller batches, or smaller" : "smaller or shorter");
   }
+  if (input.memory.is_mostly_other()) return use_less_memory(input);
   const auto optimizer = last_note<OptimizerNote>(input.rank);
   const bool has_shown_no_state = !note.state_per_weight && input.rank.step_count() > 0 && !(note.optimizer_bytes > 0);
   const double needed = bytes_whatever_the_batch(note);

@@ -21,8 +21,15 @@ struct PaddedBatches {
   std::optional<Location> location;
 };
 
-// A GPU keeps something for each shape, so it wants few of them.
-double padding_multiple(const RuleInput& input) { return input.on_cpu() ? 8 : 64; }
+// A GPU keeps something for each shape, so it wants few of them: about eight, up to the widest batch.
+double padding_multiple(const RuleInput& input) {
+  double multiple = 8;
+  for (const PaddingNote& note : notes_of<PaddingNote>(input.rank)) {
+    while (!input.on_cpu() && multiple < 64 && 16 * multiple <= static_cast<double>(note.width.value_or(0)))
+      multiple *= 2;
+  }
+  return multiple;
+}
 
 PaddedBatches padded_batches(const RuleInput& input) {
   const double multiple = padding_multiple(input);

@@ -10,11 +10,13 @@
 namespace torchpulse::rules {
 namespace {
 
-constexpr double kManyCopies = 8;
+constexpr double kManyCopies = 8, kFewBytes = 1024;
 
-std::string copy_advice(const RuleInput& input, double copies) {
+std::string copy_advice(const RuleInput& input, double copies, std::optional<double> bytes) {
   if (copies >= kManyCopies)
     return "Stack the tensors on the host and copy them once, and move constants out of the loop.";
+  if (bytes > 0 && bytes < kFewBytes)
+    return "The copy is small, so its cost is the wait. Make the tensor on the GPU, or once before the loop.";
   const std::string fewer_bytes =
       "Copy fewer bytes: send images as uint8 and convert them on the GPU, or keep data that fits on the GPU.";
   if (!input.backend.supports(Feature::pinned_memory)) return fewer_bytes;
@@ -40,14 +42,15 @@ Findings transfer_bound(const RuleInput& input) {
   if (!finding) return {};
   finding->evidence = fmt::format("Copies to the GPU leave it idle {}.", share_of_step(input, lost));
   double copies = 0;
+  std::optional<double> bytes;
   if (const Site* site = input.slowest_site(Phase::transfer)) {
     copies = input.per_step(static_cast<double>(site->calls));
+    bytes = input.per_step(static_cast<double>(site->bytes));
     finding->location = location_of(site);
-    finding->evidence += fmt::format(" This line copies {} a step in {}.",
-                                     format_bytes(input.per_step(static_cast<double>(site->bytes))),
-                                     counted(std::max(copies, 1.0), "call"));
+    finding->evidence +=
+        fmt::format(" This line copies {} a step in {}.", format_bytes(*bytes), counted(std::max(copies, 1.0), "call"));
   }
-  finding->advice = copy_advice(input, copies);
+  finding->advice = copy_advice(input, copies, bytes);
   return {*finding};
 }
 

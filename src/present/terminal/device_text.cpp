@@ -39,6 +39,10 @@ void add_gpu_time(TextPage& page, const GpuAccount& gpu) {
   for (const GpuCost& line : first_few(gpu.lines, 5))
     lines.push_back({about + format_share(line.share), line.location, line.name});
   page.line_list("Costliest lines on the GPU, with their backward passes", lines);
+  if (gpu.unseen_share > 0) {
+    page.text += fmt::format("  {:>4}  work that only some steps do, and no close look saw\n",
+                             about + format_share(gpu.unseen_share));
+  }
   if (!first_few(gpu.layers, 1).empty()) page.heading("Costliest layers on the GPU, without those inside them");
   for (const GpuCost& layer : first_few(gpu.layers, 3))
     page.text += fmt::format("  {:>4}  {}\n", about + format_share(layer.share),

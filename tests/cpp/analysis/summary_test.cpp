@@ -69,6 +69,12 @@ TEST(Summary, EachReadingCountsForItsInterval) {
   EXPECT_NEAR(summarize(rank).gpu_busy.value_or(0), 0.7, 0.02);
 }
 
+TEST(Summary, NoLessIsReservedThanWasAllocated) {
+  Rank rank = rank_with(20);
+  rank.memory = {{.allocated_bytes = 10, .reserved_bytes = 30, .peak_allocated_bytes = 60}};
+  EXPECT_EQ(summarize(rank).peak_reserved_bytes, 60);
+}
+
 TEST(Summary, AbsentIsNotZero) {
   const torchpulse::Run run{.info = {.status = Status::finished}, .ranks = {rank_with(20)}};
   const Report report = analyze(run);

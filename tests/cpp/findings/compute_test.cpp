@@ -118,11 +118,11 @@ TEST(LaunchBound, DoesNotTakeAModelOfUnknownSizeForATinyOne) {
 }
 
 TEST(PaddingWaste, NeedsABusyGpuAndMuchPadding) {
-  const auto padded = [](double longest, double busy, double tokens = 512) {
+  const auto padded = [](double longest, double busy, double tokens = 512, double width = 512) {
     Scenario s("cuda");
     s.steps(100, {{kForward, 80}}).busy(busy);
     for (int step = 0; step < 3; ++step)
-      s.note("padding", {{"rows", 8.0}, {"width", 512.0}, {"tokens", tokens}, {"longest", longest}}, 7, step);
+      s.note("padding", {{"rows", 8.0}, {"width", width}, {"tokens", tokens}, {"longest", longest}}, 7, step);
     return s;
   };
   EXPECT_THAT(padded(90, 0.95).problems(), ElementsAre("padding-waste"));
@@ -133,6 +133,7 @@ TEST(PaddingWaste, NeedsABusyGpuAndMuchPadding) {
   EXPECT_THAT(padded(90, 0.95).first().advice, HasSubstr("its own longest text"));
   EXPECT_NEAR(padded(90, 0.95).first().expected_speedup.value_or(0), 1 / (1 - 0.95 * 0.75), 0.1);
   EXPECT_THAT(padded(400, 0.95).first().advice, HasSubstr("texts of like length"));
+  EXPECT_THAT(padded(20, 0.95, 100, 96).first().advice, HasSubstr("pad_to_multiple_of=8"));
   EXPECT_THAT(padded(400, 0.95, 2800).findings(), IsEmpty());
   EXPECT_THAT(padded(90, 0.3).findings(), IsEmpty());
 }

@@ -87,6 +87,27 @@ TEST(Shortage, ActivationsCallForABatchThatFits) {
               AllOf(HasSubstr("from 64 to 16"), HasSubstr("tune --fit"), Not(HasSubstr("inference_mode"))));
 }
 
+TEST(Shortage, DataOnTheGpuIsNeitherTheBatchNorTheOptimizer) {
+  for (const char* failed_in : {"backward", "update"}) {
+    EXPECT_THAT(ran_out(failed_in, {{"weights", 0.2}, {"trainable", 0.2}, {"other", 7.4}}).first().advice,
+                AllOf(HasSubstr("on the host"), Not(HasSubstr("from 64")), Not(HasSubstr("LoRA"))));
+  }
+  EXPECT_THAT(ran_out("forward", {{"weights", 0.01}, {"other", 0.1}}).first().advice, HasSubstr("Lower the batch"));
+}
+
+TEST(Pressure, OfManyCallsBeforeOneBackwardPassCallsForAPassAfterEach) {
+  const auto advice = [](double backward_calls) {
+    Scenario s("mps");
+    s.steps(20, {{kForward, 50}, {kBackward, 50}}).busy(0.99).site(8, kForward, "forward", 48, 50);
+    s.site(9, kBackward, "backward", backward_calls, 50);
+    return s.memory([](MemorySample& it, int64_t) { it.allocated_bytes = it.reserved_bytes = 30 * kGiB; })
+        .first()
+        .advice;
+  };
+  EXPECT_THAT(advice(1), AllOf(HasSubstr("48 calls"), HasSubstr("backward() after each")));
+  EXPECT_THAT(advice(48), testing::StartsWith("Lower the batch size"));
+}
+
 TEST(Shortage, ASequencesLengthIsNotTakenForTheBatch) {
   EXPECT_THAT(ran_out("forward", kActivations).note("model", {{"has_time_first", 1.0}}).first().advice,
               HasSubstr("Lower the batch size and"));

@@ -99,6 +99,11 @@ TEST(MemoryGrowth, NamesAKeptGraphButNotASmallBystander) {
   EXPECT_THAT(s.note("holder", holder("losses", "host", 0.0001), 8, 200).first().evidence, Not(HasSubstr("losses")));
   s.note("holder", holder("total", "host", 0, {{"keeps_graph", 1.0}}), 9, 200);
   EXPECT_THAT(s.first().evidence, HasSubstr("`total` keeps the autograd graph"));
+  EXPECT_THAT(s.first().advice, HasSubstr("detach()"));
+  // Its backward pass may have been yet to come.
+  s.rank().source = StepSource::forward;
+  s.run.info.status = Status::failed;
+  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("call backward() on each"), Not(HasSubstr("detach()"))));
 }
 
 TEST(MemoryPressure, WarnsOnAMacBeforeItSwaps) {

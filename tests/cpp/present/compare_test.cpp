@@ -131,7 +131,7 @@ TEST(Compare, ShowsMemoryEnergySettingsAndEnvironment) {
   torchpulse::Run a = paced_run({}), b = paced_run({.step_ms = 10});
   add_readings(a, 100 * kMillisecond);
   add_readings(b, 100 * kMillisecond);
-  b.ranks[0].memory.back().allocated_bytes = 6 * kGiB;
+  b.ranks[0].memory.back().allocated_bytes = 4 * kGiB;
   b.ranks[0].torch_version = "2.9";
   b.info.settings["precision"] = "bf16";
   b.info.environment["OMP_NUM_THREADS"] = "4";
