@@ -138,6 +138,18 @@ TEST(PaddingWaste, NeedsABusyGpuAndMuchPadding) {
   EXPECT_THAT(padded(90, 0.3).findings(), IsEmpty());
 }
 
+TEST(Tokens, OfASortedDatasetFollowTheWidthOfItsBatches) {
+  const auto per_sample = [](const std::string& later_shape) {
+    Scenario s("cuda");
+    s.steps(100, {{kForward, 80}}, [](Step& step, int i) { step.shape = i < 50 ? 1 : 2; });
+    s.note("shape", {{"id", 1.0}, {"text", "8x10, 8x10"}}).note("shape", {{"id", 2.0}, {"text", later_shape}});
+    s.note("padding", {{"rows", 8.0}, {"width", 10.0}, {"tokens", 72.0}});
+    return analyze(s.run).tokens.value_or(Tokens()).per_sample;
+  };
+  EXPECT_EQ(per_sample("8x50, 8x50"), 27);
+  EXPECT_EQ(per_sample("8x12, 8x12"), 9);
+}
+
 TEST(UnknownDevice, GetsNoAdviceThatIsMeantForTheCpuOrAKnownGpu) {
   Scenario s = small_steps("xpu", 3e6, 200 * kMiB);
   s.run.info.gpu_names = {"NVIDIA H100"};
