@@ -23,6 +23,7 @@ from conftest import PYTHON  # noqa: E402
 from overhead_parts import recorder, steps, whole_runs  # noqa: E402
 from overhead_parts.monitors import MONITORS, Bench  # noqa: E402
 
+LAUNCH_BOUND = ["small_batch.py", "--launch-bound"]
 ROWS = {
     "step": steps.tiny_step,
     "small-batch": steps.small_batch,
@@ -31,10 +32,10 @@ ROWS = {
     "million": recorder.million_steps,
     "gpu-hooks-healthy": lambda bench: steps.hooks_on_gpu(bench, ["healthy.py"], 0.005, 24, (2, 8)),
     "gpu-hooks-images": lambda bench: steps.hooks_on_gpu(bench, ["images.py", "--fixed"], 0.005, 60, (3, 12)),
-    "gpu-hooks-small-batch": lambda bench: steps.hooks_on_gpu(bench, ["small_batch.py"], 0.015, 30, steps.SHORT_STEPS),
+    "gpu-hooks-small-batch": lambda bench: steps.hooks_on_gpu(bench, LAUNCH_BOUND, 0.015, 30, steps.SHORT_STEPS),
     "gpu-healthy": lambda bench: whole_runs.on_gpu(bench, ["healthy.py"], 0.005),
     "gpu-images": lambda bench: whole_runs.on_gpu(bench, ["images.py", "--fixed", "--steps", "400"], 0.005),
-    "gpu-small-batch": lambda bench: whole_runs.on_gpu(bench, ["small_batch.py"], 0.015),
+    "gpu-small-batch": lambda bench: whole_runs.on_gpu(bench, LAUNCH_BOUND, 0.015),
 }
 
 

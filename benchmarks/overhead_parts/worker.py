@@ -2,7 +2,7 @@
 
 It gets between the steps through the workloads' own stopwatch. In the mode "whole" the workload runs freely. In "turns"
 it waits for a line on stdin before each window of steps, and prints what a step took. The line is "on" or "off", for
-torchpulse's hooks, and the numbers of untimed and timed steps.
+torchpulse's hooks, and the numbers of untimed and timed steps. --launch-bound in ARGS keeps it to one core.
 """
 
 import contextlib
@@ -75,10 +75,6 @@ class TraceML(Bare):
         self.step.__exit__(None, None, None)
 
 
-def is_launch_bound(model):
-    return next(model.parameters()).is_cuda and sys.argv[0].endswith("small_batch.py")
-
-
 def keep_to_one_core():
     """Where the backward pass's thread happens to run moves a GPU's short step by far more than a monitor does."""
     core = {max(os.sched_getaffinity(0))}
@@ -87,8 +83,8 @@ def keep_to_one_core():
             os.sched_setaffinity(int(thread), core)
 
 
-def whole(monitor, model):
-    if is_launch_bound(model):
+def whole(monitor, model, launch_bound):
+    if launch_bound:
         keep_to_one_core()
     monitor.start(model)
     while True:
@@ -96,7 +92,7 @@ def whole(monitor, model):
         monitor.next_step()
 
 
-def turns(monitor, model):
+def turns(monitor, model, launch_bound):
     import torch
 
     def wall_clock_ns():
@@ -105,7 +101,7 @@ def turns(monitor, model):
 
     on_gpu = next(model.parameters()).is_cuda
     clock_ns = wall_clock_ns if on_gpu else time.process_time_ns
-    if not on_gpu or is_launch_bound(model):
+    if not on_gpu or launch_bound:
         keep_to_one_core()
     print("ready", flush=True)
     for order in sys.stdin:
@@ -138,7 +134,8 @@ def time_own_imports():
 
 
 def main():
-    name, mode, *sys.argv = sys.argv[1:]
+    launch_bound = "--launch-bound" in sys.argv
+    name, mode, *sys.argv = (word for word in sys.argv[1:] if word != "--launch-bound")
     sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
     import_seconds = time_own_imports()
     import common
@@ -148,7 +145,8 @@ def main():
     class Stopwatch(common.Stopwatch):
         def tick(self, samples):
             if self.steps == 0:
-                self.between_steps = {"whole": whole, "turns": turns}[mode](monitor, sys._getframe(1).f_locals["model"])
+                model = sys._getframe(1).f_locals["model"]
+                self.between_steps = {"whole": whole, "turns": turns}[mode](monitor, model, launch_bound)
             next(self.between_steps)
             super().tick(samples)
 
