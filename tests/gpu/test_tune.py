@@ -28,8 +28,9 @@ def test_reference_workload(name, rival, least, tmp_path):
     assert name != "polyfit" or result["settings"]["device"] == "cpu"
 
 
-def test_each_setting(project):
-    result = project.python(ROOT / "tests/python/tune_settings_cases.py")
+@pytest.mark.parametrize("file", ["tune_settings_cases.py", "worker_cases.py"])
+def test_each_setting(project, file):
+    result = project.python(ROOT / "tests/python" / file)
     assert all(json.loads(result.stdout).values()), result.stderr
 
 

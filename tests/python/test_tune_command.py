@@ -178,8 +178,9 @@ def daemons(out):
     return [int(line.split()[1]) for line in lines if line.startswith("daemon")]
 
 
-def test_each_setting(project):
-    result = project.python(Path(__file__).with_name("tune_settings_cases.py"))
+@pytest.mark.parametrize("file", ["tune_settings_cases.py", "worker_cases.py"])
+def test_each_setting(project, file):
+    result = project.python(Path(__file__).with_name(file))
     cases = json.loads(result.stdout)
     assert cases and [name for name, passed in cases.items() if not passed] == [], result.stderr
 
