@@ -1,9 +1,8 @@
 #include "probe/cuda_copy.h"
 
-#include <dlfcn.h>
-
 #include <array>
-#include <type_traits>
+
+#include "probe/loaded_library.h"
 
 namespace torchpulse::probe {
 namespace {
@@ -27,16 +26,13 @@ constexpr const char* kCopyKernel = R"(
 }  // namespace
 
 bool CudaCopy::open() {
-  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  const auto find = [library](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    return function != nullptr;
-  };
-  return library && find(driver_.copy, "cuMemcpyDtoHAsync_v2") && find(driver_.current_device, "cuCtxGetDevice") &&
-         find(driver_.current_context, "cuCtxGetCurrent") && find(driver_.capture_status, "cuStreamIsCapturing") &&
-         find(driver_.address_on_device, "cuMemHostGetDevicePointer_v2") &&
-         find(driver_.load_module, "cuModuleLoadData") && find(driver_.find_kernel, "cuModuleGetFunction") &&
-         find(driver_.launch, "cuLaunchKernel");
+  const LoadedLibrary library("libcuda.so.1");
+  return library.find(driver_.copy, "cuMemcpyDtoHAsync_v2") && library.find(driver_.current_device, "cuCtxGetDevice") &&
+         library.find(driver_.current_context, "cuCtxGetCurrent") &&
+         library.find(driver_.capture_status, "cuStreamIsCapturing") &&
+         library.find(driver_.address_on_device, "cuMemHostGetDevicePointer_v2") &&
+         library.find(driver_.load_module, "cuModuleLoadData") &&
+         library.find(driver_.find_kernel, "cuModuleGetFunction") && library.find(driver_.launch, "cuLaunchKernel");
 }
 
 bool CudaCopy::is_current(int device) const {

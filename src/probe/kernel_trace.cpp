@@ -1,13 +1,13 @@
 #include "probe/kernel_trace.h"
 
 #include <cxxabi.h>
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <cstdlib>
 #include <mutex>
 #include <vector>
 
+#include "probe/loaded_library.h"
 #include "probe/operator_trace.h"
 #include "probe/state.h"
 
@@ -92,19 +92,16 @@ std::string loaded_cupti_path() {
 bool load_cupti() {
   Cupti& cupti = tracer.cupti;
   if (cupti.finalize) return true;
-  const std::string path = loaded_cupti_path();
-  void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
-  const auto find = [library](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    return function != nullptr;
-  };
-  return library && find(cupti.subscribe, "cuptiSubscribe") && find(cupti.unsubscribe, "cuptiUnsubscribe") &&
-         find(cupti.enable_domain, "cuptiEnableDomain") && find(cupti.enable_call, "cuptiEnableCallback") &&
-         find(cupti.call_name, "cuptiGetCallbackName") &&
-         find(cupti.register_buffers, "cuptiActivityRegisterCallbacks") && find(cupti.enable, "cuptiActivityEnable") &&
-         find(cupti.disable, "cuptiActivityDisable") && find(cupti.flush, "cuptiActivityFlushAll") &&
-         find(cupti.next_record, "cuptiActivityGetNextRecord") && find(cupti.timestamp, "cuptiGetTimestamp") &&
-         find(cupti.finalize, "cuptiFinalize");
+  const LoadedLibrary library(loaded_cupti_path());
+  return library.find(cupti.subscribe, "cuptiSubscribe") && library.find(cupti.unsubscribe, "cuptiUnsubscribe") &&
+         library.find(cupti.enable_domain, "cuptiEnableDomain") &&
+         library.find(cupti.enable_call, "cuptiEnableCallback") &&
+         library.find(cupti.call_name, "cuptiGetCallbackName") &&
+         library.find(cupti.register_buffers, "cuptiActivityRegisterCallbacks") &&
+         library.find(cupti.enable, "cuptiActivityEnable") && library.find(cupti.disable, "cuptiActivityDisable") &&
+         library.find(cupti.flush, "cuptiActivityFlushAll") &&
+         library.find(cupti.next_record, "cuptiActivityGetNextRecord") &&
+         library.find(cupti.timestamp, "cuptiGetTimestamp") && library.find(cupti.finalize, "cuptiFinalize");
 }
 
 void request_buffer(uint8_t** buffer, size_t* size, size_t* max_records) {

@@ -1,8 +1,8 @@
 #include "probe/operator_calls.h"
 
-#include <dlfcn.h>
-
 #include <memory>
+
+#include "probe/loaded_library.h"
 
 namespace torchpulse::probe::operator_calls {
 namespace {
@@ -114,16 +114,12 @@ uint64_t watch_operators(Start start, End end) {
 }
 
 bool find_functions(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  const auto find = [library](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    return function != nullptr;
-  };
-  return library && find(dispatcher.add_callback, "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE") &&
-         (find(dispatcher.remove_callback, "_ZN2at14removeCallbackEm") ||
-          find(dispatcher.remove_callback, "_ZN2at14removeCallbackEy")) &&
-         find(dispatcher.name_of, "_ZNK2at14RecordFunction4nameEv") &&
-         find(dispatcher.peek_number, "_ZN2at15sequence_number4peekEv");
+  const LoadedLibrary library(path);
+  return library.find(dispatcher.add_callback, "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE") &&
+         (library.find(dispatcher.remove_callback, "_ZN2at14removeCallbackEm") ||
+          library.find(dispatcher.remove_callback, "_ZN2at14removeCallbackEy")) &&
+         library.find(dispatcher.name_of, "_ZNK2at14RecordFunction4nameEv") &&
+         library.find(dispatcher.peek_number, "_ZN2at15sequence_number4peekEv");
 }
 
 }  // namespace
