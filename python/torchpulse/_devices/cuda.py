@@ -8,8 +8,8 @@ from typing import Any
 
 from torchpulse import _probe
 from torchpulse._devices.adapter import Adapter, Memory
-from torchpulse._devices.kernel_windows import KernelWindows, has_other_ranks
-from torchpulse._guest import notes
+from torchpulse._devices.kernel_windows import KernelWindows
+from torchpulse._guest import notes, ranks
 from torchpulse._guest.guard import guarded
 
 _SLOTS = 1024
@@ -114,7 +114,7 @@ class Cuda(Adapter):
         if not _LONG_LOOP_S < time.monotonic() - self._loop_began < step * _SHORT_STEP_S or self._pinned is None:
             return
         # Loading can wait for every stream, and one of them may wait for another rank.
-        if has_other_ranks(self.torch) or self._capturing():
+        if ranks.joined(self.torch) or self._capturing():
             return
         # A GPU that has work queued hides what the host spends.
         if _probe.harvest_losses() <= 1:

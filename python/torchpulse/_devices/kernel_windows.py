@@ -6,15 +6,12 @@ import os
 from typing import Any
 
 from torchpulse import _probe
+from torchpulse._guest import ranks
 
 
 def traces_graphs() -> bool:
     """A process with live CUDA graphs can crash if CUPTI is detached, so this leaves it in and pays for that."""
     return os.environ.get("TORCHPULSE_GPU_TIMING") == "kernels"
-
-
-def has_other_ranks(torch: Any) -> bool:
-    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 class KernelWindows:
@@ -26,7 +23,6 @@ class KernelWindows:
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
         self._mode = os.environ.get("TORCHPULSE_GPU_TIMING", "auto")
-        self._stays = traces_graphs()
         self._tracing = False
         self._last_kernel: Any = None  # an event after the kernels that have not been collected
         self._whole = False  # they are those of whole steps
@@ -61,7 +57,7 @@ class KernelWindows:
             return False
         self._collect_if_finished()
         # Detaching waits for every stream, and one of them may wait for another rank, which waits for this one.
-        if self._stays or has_other_ranks(self._torch):
+        if self._mode == "kernels" or ranks.joined(self._torch):
             return self._last_kernel is not None
         # A GPU that is never idle hides what an attached CUPTI adds to each launch.
         if self._last_kernel is None and self._torch.cuda.current_stream(self._device).query():
@@ -71,7 +67,7 @@ class KernelWindows:
         return self._last_kernel is not None
 
     def _detach(self) -> None:
-        if self._stays:
+        if self._mode == "kernels":
             _probe.unsubscribe_kernels()
             return
         _probe.detach_kernels()
@@ -83,7 +79,7 @@ class KernelWindows:
     def finish(self) -> None:
         if not _probe.kernels_attached() or not self._torch.cuda.current_stream(self._device).query():
             return
-        if has_other_ranks(self._torch):
+        if ranks.joined(self._torch):
             self.end(0)
             self._collect_if_finished()
         else:

@@ -3,12 +3,11 @@
 Hiding the GPU would be simpler, but scripts choose their model and batch by what they find, and some name "cuda".
 """
 
-import os
 from typing import Any
 
 import torch
 
-from torchpulse._guest import patch
+from torchpulse._guest import patch, ranks
 from torchpulse._recipe import status
 
 SETTINGS = {"device": "it could not be set"}
@@ -45,7 +44,7 @@ def _wait_if_started(original: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def configure(settings: dict[str, Any]) -> None:
-    if os.environ.get("WORLD_SIZE", "1") != "1":
+    if ranks.announced()[1] > 1:
         status.declined(["device"], "a process group that was made for GPUs cannot work on the CPU")
         return
     _keep_tensors_on_cpu()

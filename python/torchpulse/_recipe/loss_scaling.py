@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from torchpulse._guest import active, patch, user_code
+from torchpulse._guest import active, patch, ranks, user_code
 from torchpulse._recipe import status
 from torchpulse._recipe.tensors import nodes_behind
 
@@ -51,8 +51,7 @@ class LossScaling:
     def can_cover(self, inputs: list[Any]) -> bool:
         """Whether a model may run in float16 on these tensors."""
         # Asked each time, as Lightning's first rank learns of the others only after it has started.
-        group = torch.distributed
-        if group.is_available() and group.is_initialized() and group.get_world_size() > 1:
+        if ranks.group_size(torch) > 1:
             self._rule_out("the ranks could disagree on the loss scale")
         if torch.is_grad_enabled() and any(_is_input_with_gradient(tensor) for tensor in inputs):
             status.declined(["precision"], "the script takes the gradient of an input, which could overflow")

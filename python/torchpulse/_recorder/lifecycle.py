@@ -11,8 +11,9 @@ import time
 from typing import Any
 
 from torchpulse import _devices, _probe
-from torchpulse._guest import active, guard, notes, patch, steps, user_code
+from torchpulse._guest import active, guard, notes, patch, ranks, steps, user_code
 from torchpulse._guest.guard import guarded
+from torchpulse._guest.variables import whole_number
 from torchpulse._recorder import contents, describe, framework_logs, hooks, watchers
 from torchpulse._recorder.memory import Memory, limits
 from torchpulse._recorder.progress import Progress
@@ -65,14 +66,11 @@ class Recording:
         }
 
     def describe_process(self) -> None:
-        torch, distributed = self.torch, self.torch.distributed
-        if distributed.is_available() and distributed.is_initialized():
-            rank, world_size = distributed.get_rank(), distributed.get_world_size()
-        else:
-            rank, world_size = _whole_number("RANK", 0), _whole_number("WORLD_SIZE", 1)
+        torch = self.torch
+        rank, world_size = ranks.joined(torch) or ranks.announced()
         # Not is_available(): that would start the driver before the script has chosen its devices, and spoil fork.
         built = "cuda" if torch.version.cuda else "mps" if _may_have_mps(torch.backends.mps) else "cpu"
-        fields = {"rank": rank, "world_size": world_size, "built_for": built, "device": "cpu"}
+        fields: dict[str, Any] = {"rank": rank, "world_size": world_size, "built_for": built, "device": "cpu"}
         # A script may try the GPU out and then leave its model on the CPU.
         unknown = sorted(self._work_devices - {"cpu", *_ADAPTED})
         if unknown and self.adapter.type == "cpu":
@@ -189,11 +187,6 @@ def _may_have_mps(backend: Any) -> bool:
     return bool(backend.is_available() if was_asked else backend.is_built())
 
 
-def _whole_number(variable: str, default: int) -> int:
-    value = os.environ.get(variable, "")
-    return int(value) if value.isdecimal() and len(value) < 8 else default
-
-
 def start(torch: Any, address: str, at_exit: bool = True) -> bool:
     """Hook PyTorch and record to the recorder at `address`. False if that cannot be reached."""
     user_code.note_runtime_folders()
@@ -258,7 +251,7 @@ def _connect(torch: Any, address: str, is_block: bool = False) -> bool:
     _current = Recording(torch, is_block)
     _probe.configure(_current.callbacks())
     guarded(_current.describe_process)()
-    _probe.enable_sampler(_whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)
+    _probe.enable_sampler(whole_number("TORCHPULSE_STALL_SECONDS", 10) * 1_000_000_000)
     return True
 
 

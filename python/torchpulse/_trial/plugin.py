@@ -12,7 +12,7 @@ from gc import collect
 from typing import Any
 
 from torchpulse import _probe
-from torchpulse._guest import guard, patch, steps
+from torchpulse._guest import guard, patch, ranks, steps
 from torchpulse._guest.imports import after_import
 from torchpulse._recipe import status
 from torchpulse._recipe.graphs.upkeep import Spent
@@ -59,7 +59,7 @@ def _refuse_distributed(world_size: int) -> None:
 
 
 def start() -> None:
-    _refuse_distributed(int(os.environ.get("WORLD_SIZE") or 1))
+    _refuse_distributed(ranks.announced()[1])
     bytecode.share(os.environ["TORCHPULSE_BYTECODE"])
     random.seed(_SEED)
     after_import("numpy.random", lambda module: module.seed(_SEED))
@@ -156,9 +156,7 @@ class _Trial:
         collect()  # the one that the imports have made due could fall into the timed steps, and is as long as those
         self._first_step_at, self._warmup_steps, self._times = time.perf_counter(), None, array.array("d")
         self._agreement.collect(self._plan["compares"] and not self._times_requests())
-        distributed = self._torch.distributed
-        if distributed.is_available() and distributed.is_initialized():
-            _refuse_distributed(distributed.get_world_size())
+        _refuse_distributed(ranks.group_size(self._torch))
         if self._plan["reseed"] == "after-first-step":
             random.seed(_OTHER_SEED)
             self._torch.manual_seed(_OTHER_SEED)
