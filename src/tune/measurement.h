@@ -86,6 +86,12 @@ struct ScriptFacts {
 
 using Losses = std::vector<std::optional<double>>;  // one for each step
 
+// The timed steps whose shape of input was new, and what that added to them.
+struct NewShapes {
+  int64_t count = 0;
+  double seconds = 0;
+};
+
 enum class Outcome : uint8_t { measured, failed, out_of_memory, timed_out, interrupted, distributed };
 
 struct Measurement {
@@ -101,9 +107,11 @@ struct Measurement {
   int64_t steps = 0, warmup_steps = 0;
   double warm_at_s = 0;  // since `import torch`, without the time for bytecode
   double timed_s = 0;
-  Times step_times_s;        // of the timed steps, on the host
-  double ending_s = 0;       // from the last step to the script's end
-  double first_batch_s = 0;  // the longest wait for one of the first, which holds the start of workers
+  Times step_times_s;            // of the timed steps, on the host
+  NewShapes new_shapes;          // in timed_s, but not in step_times_s
+  std::vector<uint32_t> shapes;  // one for each step, as Step::shape
+  double ending_s = 0;           // from the last step to the script's end
+  double first_batch_s = 0;      // the longest wait for one of the first, which holds the start of workers
   std::optional<double> samples_per_step;
   std::optional<int64_t> peak_memory_bytes;     // on the GPU, or of the process
   std::optional<int64_t> resting_memory_bytes;  // the part that stays between steps

@@ -37,13 +37,13 @@ std::optional<Pause> pause_in(const Measurement& run) {
 
 double usual_step_s(const Measurement& run) {
   const Pause own = pause_in(run).value_or(Pause());
-  const double paused_s = std::min(own.seconds * static_cast<double>(own.count), 0.999 * run.timed_s);
-  return (run.timed_s - paused_s) / static_cast<double>(run.steps - run.warmup_steps);
+  const double unusual_s = own.seconds * static_cast<double>(own.count) + run.new_shapes.seconds;
+  return (run.timed_s - std::min(unusual_s, 0.999 * run.timed_s)) / static_cast<double>(run.steps - run.warmup_steps);
 }
 
 double whole_step_s(const Measurement& run, const std::optional<Pause>& known) {
   if (const auto own = pause_in(run)) return usual_step_s(run) + own->per_step_s();
-  return run.step_s() + (known && run.steps < known->step ? known->per_step_s() : 0);
+  return usual_step_s(run) + (known && run.steps < known->step ? known->per_step_s() : 0);
 }
 
 bool is_hiccup(const Pause& pause, const std::vector<Measurement>& runs) {

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "tune/confirmation.h"
+#include "tune/new_shapes.h"
 
 namespace torchpulse::tune {
 namespace {
@@ -29,6 +31,23 @@ std::optional<std::string> remark_on_pauses(Standings& standings, const Result& 
   const double epoch_s =
       (*facts.steps_to_epoch_end + static_cast<double>(result.baseline.steps)) * result.baseline_step_s;
   return fmt::format("{}the end of an epoch. That needs {}.", unseen, budget_option(1.1 * epoch_s / kShareForAPause));
+}
+
+std::optional<std::string> remark_on_shapes(Standings& standings, const Result& result) {
+  const auto [count, seconds] = result.baseline.new_shapes;
+  if (count > 0 && standings.trials.leaves_out_new_shapes()) {
+    return fmt::format(
+        "Each new shape of input costs the script {} once, and it had {} shapes. The times are those of a long run, in "
+        "which every shape has come before.",
+        format_duration(kSecond * seconds / static_cast<double>(count)), result.baseline.facts.shapes);
+  }
+  if (result.recipe.settings.empty()) return std::nullopt;
+  if (count == 0 && !cost_of_all_shapes_s(result.baseline) &&
+      setting<bool>(result.recipe.settings, "cudnn_benchmark") != false)
+    return std::nullopt;
+  return "The times include a cost that each new shape of input has only once. So the gain will differ in a longer "
+         "run, "
+         "whose shapes come again.";
 }
 
 std::optional<std::string> remark_on_budget(const Lab& lab, Standings& standings, const Result& result,
@@ -68,11 +87,9 @@ std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Res
   if (!result.baseline.facts.infers && !mean_loss(result.baseline.losses, 0, result.baseline.losses.size())) {
     notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
   }
-  if (setting<bool>(result.recipe.settings, "cudnn_benchmark") == false) {
-    notes.emplace_back("cuDNN searches once for each shape, so the gain shrinks in a run whose shapes come again.");
-  }
   notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
-  for (const auto& note : {remark_on_pauses(standings, result), remark_on_budget(lab, standings, result, untried)}) {
+  for (const auto& note : {remark_on_shapes(standings, result), remark_on_pauses(standings, result),
+                           remark_on_budget(lab, standings, result, untried)}) {
     if (note) notes.push_back(*note);
   }
   return notes;

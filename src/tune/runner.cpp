@@ -143,9 +143,8 @@ void read_steps(const Rank& rank, Measurement& measurement) {
     restart_ns += static_cast<double>(step.restart_ns);
     total_ns += static_cast<double>(step.duration_ns());
   }
-  std::set<uint32_t> shapes;
-  for (const Step& step : steps) shapes.insert(step.shape);
-  measurement.facts.shapes = std::ssize(shapes);
+  for (const Step& step : steps) measurement.shapes.push_back(step.shape);
+  measurement.facts.shapes = std::ssize(std::set(measurement.shapes.begin(), measurement.shapes.end()));
   // A recipe reads the first batches itself if the dataset sets itself up, and only then starts workers.
   constexpr size_t kSetUpSteps = 4;
   for (const Step& step : std::span(rank.steps).first(std::min(kSetUpSteps, rank.steps.size()))) {

@@ -284,6 +284,54 @@ TEST(Search, AStallThatDoesNotComeAgainIsNoPartOfTheLoop) {
   EXPECT_NEAR(script.tune(120).gain.factor, 2, 1e-6);
 }
 
+SimulatedScript searching_for_each_of(uint32_t shapes) {
+  SimulatedScript script{.step_s = 0.01, .shapes = shapes, .new_shape_s = 0.4};
+  script.facts.cudnn_benchmark = script.facts.has_convolutions = true;
+  return script;
+}
+
+TEST(Search, WhatAFewShapesCostOnceIsNoGainForALongRun) {
+  for (const uint32_t shapes : {12, 25, 40}) {
+    SimulatedScript script = searching_for_each_of(shapes);
+    script.speedups = {{"precision=bf16", 2}};
+    const Result result = script.tune(120);
+    EXPECT_EQ(settings_text(result.recipe.settings), "precision=bf16") << shapes;
+    EXPECT_NEAR(result.gain.factor, 2, 0.02) << shapes;
+    EXPECT_THAT(result.notes, testing::Contains(HasSubstr("costs the script 400 ms once"))) << shapes;
+  }
+}
+
+TEST(Search, NewShapesCountForTheWholeOfAShortRun) {
+  for (const int64_t steps : {60, 300}) {
+    SimulatedScript script = searching_for_each_of(25);
+    script.steps = steps;
+    const Plan whole{.least_steps = steps};
+    const double gain = script.time_a_stretch({}, whole).step_s() / script.step_s;
+    const Result result = script.tune(120);
+    EXPECT_EQ(settings_text(result.recipe.settings), "cudnn_benchmark=false") << steps;
+    EXPECT_NEAR(result.gain.factor, gain, 0.1 * gain) << steps;
+  }
+}
+
+TEST(Search, ShapesThatNeverRunOutCostEveryStep) {
+  const Result result = searching_for_each_of(1'000'000).tune(120);
+  EXPECT_NEAR(result.gain.factor, 41, 0.1);
+  EXPECT_THAT(result.notes, testing::Contains(HasSubstr("will differ in a longer run")));
+}
+
+TEST(Search, ARareShapeThatIsJustLargeCounts) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}};
+  script.twist = [](auto&, auto&, Measurement& run) {
+    run.timed_s = 0;
+    for (size_t i = 0; i < run.step_times_s.size(); ++i) {
+      const bool is_rare = i % 5 == 0;
+      if (is_rare) run.shapes[static_cast<size_t>(run.warmup_steps) + i] = static_cast<uint32_t>(2 + i / 5 % 15);
+      run.timed_s += run.step_times_s[i] += is_rare ? 0.05 : 0;
+    }
+  };
+  EXPECT_NEAR(script.tune(120).gain.factor, 0.02 / 0.015, 0.02);
+}
+
 TEST(Search, SaysWhichBudgetWouldReachTheEndOfAnEpoch) {
   SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
   script.facts.steps_to_epoch_end = 950;

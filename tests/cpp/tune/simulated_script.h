@@ -29,6 +29,9 @@ struct SimulatedScript {
   double pause_s = 0;
   std::function<void(const Settings&, DuelReport&)> twist_duel = [](auto&, auto&) {};
 
+  uint32_t shapes = 1;     // that it draws from
+  double new_shape_s = 0;  // unless cudnn_benchmark is off
+
   double clock_s = 0;
   std::vector<std::string> processes;
 
@@ -65,20 +68,29 @@ struct SimulatedScript {
   Measurement time_a_stretch(const Settings& settings, const Plan& plan) {
     const double seconds = step_with(settings) * luck(noise);
     Measurement run{.outcome = Outcome::measured, .samples_per_step = 32, .facts = facts};
-    run.warmup_steps =
-        std::min({plan.warmup_steps, 1 + static_cast<int64_t>(std::ceil(plan.warmup_s / seconds)), steps});
+    std::mt19937 dice(7);
+    std::set<uint32_t> seen;
+    const auto next_step_s = [&] {
+      const bool is_new = seen.insert(run.shapes.emplace_back(1 + dice() % shapes)).second;
+      return seconds + (is_new && setting<bool>(settings, "cudnn_benchmark") != false ? new_shape_s : 0);
+    };
+    const double first_s = run.warm_at_s = next_step_s();
+    for (run.warmup_steps = 1; run.warmup_steps < std::min(plan.warmup_steps, steps); ++run.warmup_steps) {
+      if (run.warm_at_s - first_s >= plan.warmup_s - 1e-9) break;
+      run.warm_at_s += next_step_s();
+    }
     bool awaits_pause = facts.infers_first;
     for (run.steps = run.warmup_steps; !(run.script_ended = run.steps == steps);) {
       const bool pauses = pause_every > 0 && run.steps % pause_every == 0;
       ++run.steps;
       awaits_pause &= !pauses;
-      run.timed_s += run.step_times_s.emplace_back(seconds + (pauses ? pause_s : 0));
+      run.timed_s += run.step_times_s.emplace_back(next_step_s() + (pauses ? pause_s : 0));
       const int64_t timed = run.steps - run.warmup_steps;
       const bool is_enough =
           (timed >= plan.least_steps && run.timed_s >= plan.least_s) || (timed >= 3 && run.timed_s >= plan.most_s);
       if (run.steps == plan.last_step || (is_enough && !(awaits_pause && run.timed_s < plan.pause_wait_s))) break;
     }
-    run.warm_at_s = seconds * static_cast<double>(run.warmup_steps);
+    if (shapes > 1) run.facts.shapes = std::ssize(seen);
     if (settings.contains("compile")) run.warm_at_s += std::exchange(compile_s, 5);
     run.process_s = start_s + run.warm_at_s + run.timed_s;
     run.summary.phases[Phase::forward] = run.summary.phases[Phase::backward] = 0.5;
