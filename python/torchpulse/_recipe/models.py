@@ -88,6 +88,15 @@ def _to_channels_last(value: Any) -> Any:
     return value.contiguous(memory_format=torch.channels_last)
 
 
+def _with_room(run: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return run(module, args, kwargs)
+    except torch.cuda.OutOfMemoryError:
+        if not (_Chosen.graphs and _Chosen.graphs.release_all()):
+            raise
+    return run(module, args, kwargs)
+
+
 class _Model:
     """The call of one outermost module."""
 
@@ -139,11 +148,11 @@ class _Model:
         try:
             if not self._is_tunable(module):
                 self._leave_half(module)
-                return self._run_plain(module, args, kwargs)
+                return _with_room(self._run_plain, module, args, kwargs)
             if on_tuned_call is not None:
                 on_tuned_call(module, args, kwargs, self._call_untuned)
             try:
-                return self._run_tuned(module, args, kwargs)
+                return _with_room(self._run_tuned, module, args, kwargs)
             except _REFUSALS as error:
                 if not self._may_be_ours(error):
                     raise
@@ -163,11 +172,6 @@ class _Model:
         return as_it_is(self._plain, module, *args, **kwargs)
 
     def _run_plain(self, module: Any, args: Any, kwargs: Any) -> Any:
-        try:
-            return self._plain(module, *args, **kwargs)
-        except torch.cuda.OutOfMemoryError:
-            if not (_Chosen.graphs and _Chosen.graphs.release_all()):
-                raise
         return self._plain(module, *args, **kwargs)
 
     def _leave_half(self, module: Any) -> None:
@@ -196,6 +200,8 @@ class _Model:
     def _may_be_ours(self, error: Exception) -> bool:
         is_compilers = type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
         if is_compilers and status.in_trial():
+            return False
+        if self._settings == ["cuda_graphs"] and self._graphs.stood_aside:
             return False
         return bool(self._settings) and not any(words in str(error) for words in _GPU_FAILURES)
 

@@ -13,6 +13,9 @@ from torchpulse._recipe.loaders import kinds
 
 _DEEPEST = 6
 
+# Whether the backward pass that is under way was given retain_graph=True.
+keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+
 
 def map_tensors(change: Callable[[Any], Any], value: Any, in_objects: bool = False, depth: int = 0) -> Any:
     """A container is rebuilt only if something in it changed.

@@ -1,5 +1,6 @@
 """Decides for each call of one model whether it is replayed, rehearsed, captured or left to Python."""
 
+import functools
 import math
 import sys
 import threading
@@ -44,27 +45,41 @@ class _Kind:
         self.is_verified = False  # a second rehearsal did the same, and changed nothing
         self.pattern: Pattern | None = None
         self.is_differentiated_twice = False
+        self._task = -1  # the backward pass that `pattern` is of
 
-
-class _Tap(torch.autograd.Function):  # type: ignore[misc]
-    """Shows how the script takes the gradients of a rehearsal's results."""
-
-    @staticmethod
-    def forward(context: Any, kind: _Kind, *results: Any) -> Any:
-        context.kind = weakref.ref(kind)
-        context.set_materialize_grads(False)
-        copies = tuple(result.clone() for result in results)
-        context.mark_non_differentiable(
-            *(new for new, old in zip(copies, results, strict=True) if not old.requires_grad)
-        )
-        return copies
+    def watch(self, results: list[Any]) -> None:
+        """Learns how the script takes the gradients of a rehearsal's results."""
+        if not any(result.requires_grad for result in results):
+            self.pattern = ()
+        elif self.pattern == ():
+            self.pattern = None
+        for at, result in enumerate(results):
+            if result.grad_fn:
+                hook = functools.partial(_Kind._see, weakref.ref(self), at, len(results), result.output_nr)
+                result.grad_fn.register_prehook(hook)
 
     @staticmethod
-    def backward(context: Any, *arriving: Any) -> Any:
-        if kind := context.kind():
-            kind.pattern = tuple(gradient is not None for gradient in arriving)
-            kind.is_differentiated_twice |= torch.is_grad_enabled()
-        return None, *arriving
+    def _see(reference: Any, at: int, count: int, slot: int, gradients: tuple[Any, ...]) -> None:
+        kind, task = reference(), torch._C._current_graph_task_id()
+        if kind is None or gradients[slot] is None:
+            return
+        so_far = kind.pattern if kind._task == task and len(kind.pattern or ()) == count else (False,) * count
+        kind.pattern, kind._task = (*so_far[:at], True, *so_far[at + 1 :]), task
+        kind.is_differentiated_twice |= torch.is_grad_enabled()
+
+
+def _has_saving_hooks() -> bool:
+    """Checkpointing and offloading see each tensor that is saved for the backward pass."""
+    autograd = torch._C._autograd
+    if not autograd._saved_tensors_hooks_is_enabled():
+        return False
+    try:
+        autograd._saved_tensors_hooks_disable("")  # refused while there are some
+    except RuntimeError:
+        return True
+    finally:
+        autograd._saved_tensors_hooks_enable()
+    return False
 
 
 def _is_watched() -> bool:
@@ -75,6 +90,7 @@ def _is_watched() -> bool:
         or core._len_torch_function_stack() > ("torch.utils._device" in sys.modules and _has_default_device())
         or torch.is_anomaly_enabled()
         or core._current_graph_task_id() != -1
+        or _has_saving_hooks()
     )
 
 
@@ -89,6 +105,7 @@ class ModelGraphs:
         self._kinds: dict[Any, _Kind] = {}
         self._calls = 0
         self._gave_up = False
+        self.stood_aside = False  # in the latest call, so an error in it was the script's own
         self._audit_gap_s = _FIRST_AUDIT_S
         self._audit_at = math.inf
         _all.add(self)
@@ -107,9 +124,10 @@ class ModelGraphs:
     def __call__(self, model: Any, args: Any, kwargs: Any, variant: Any) -> Any:
         """`variant` stands for whatever else of the recipe decides which kernels run."""
         inputs: list[Any] = []
+        self.stood_aside = False
         kind = self._kind_of(model, args, kwargs, variant, inputs)
         if kind is None:
-            return self._plain(model, *args, **kwargs)
+            return self._stand_aside(model, args, kwargs)
         self._calls += 1
         for passes in kind.passes:
             if passes.is_free() and not passes.surprise and passes.rehearsal.places.change() is None:
@@ -120,13 +138,17 @@ class ModelGraphs:
                 return passes.run(model, (args, kwargs), inputs)
         kind.wait -= 1
         if kind.wait >= 0 or not upkeep.can_prepare() or sys.getprofile() is not None:
-            return self._plain(model, *args, **kwargs)
+            return self._stand_aside(model, args, kwargs)
         self._review(kind)
         if kind.wait < 0 and not kind.is_verified:
             return self._rehearse(kind, model, args, kwargs)
         if kind.wait < 0 and (passes_now := self._capture(kind, model, (args, kwargs))):
             status.used("cuda_graphs")
             return passes_now.run(model, (args, kwargs), inputs)
+        return self._stand_aside(model, args, kwargs)
+
+    def _stand_aside(self, model: Any, args: Any, kwargs: Any) -> Any:
+        self.stood_aside = True
         return self._plain(model, *args, **kwargs)
 
     def _kind_of(self, model: Any, args: Any, kwargs: Any, variant: Any, inputs: list[Any]) -> _Kind | None:
@@ -159,7 +181,7 @@ class ModelGraphs:
     def _set_back(self, kind: _Kind, reason: str) -> None:
         """What changes once in an epoch costs a new capture. What keeps changing is tried ever more rarely."""
         kind.setbacks += 1
-        kind.rehearsal, kind.is_verified = None, False
+        kind.rehearsal, kind.is_verified, kind.pattern = None, False, None
         if kind.setbacks > 2:
             self._refuse(kind, reason, wait=4**kind.setbacks)
 
@@ -192,9 +214,7 @@ class ModelGraphs:
                 self._set_back(kind, "does other work from call to call")
             results: list[Any] = []
             layout.describe(output, results)
-            if any(result.requires_grad for result in results):
-                return layout.with_tensors(output, results, _Tap.apply(kind, *results))
-            kind.pattern = ()
+            kind.watch(results)
         return output
 
     def _capture(self, kind: _Kind, model: Any, arguments: Any) -> Passes | None:

@@ -1,6 +1,7 @@
 """Notices, in microseconds, that a value has been replaced or a tensor has moved."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter, getitem, is_
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _address = torch.Tensor.data_ptr
+_shape = torch.Tensor.size
 _needs_gradient = attrgetter("requires_grad")
 
 
@@ -31,6 +33,7 @@ class Places:
         self._readings: list[tuple[Callable[[], Any], Any, str]] = []
         self._tensors: list[Any] = []
         self._addresses: list[int] = []
+        self._shapes: list[Any] = []
         self._learning: list[bool] = []
 
     def __len__(self) -> int:
@@ -53,7 +56,19 @@ class Places:
     def set_tensors(self, tensors: Iterable[Any]) -> None:
         self._tensors = list(tensors)
         self._addresses = list(map(_address, self._tensors))
+        self._shapes = list(map(_shape, self._tensors))
         self._learning = list(map(_needs_gradient, self._tensors))
+
+    @contextlib.contextmanager
+    def as_they_were(self) -> Iterator[None]:
+        """Puts the attributes, items and globals back for a moment."""
+        with contextlib.ExitStack() as stack:
+            for holder, key, old in zip(self._holders, self._keys, self._values, strict=True):
+                with contextlib.suppress(LookupError, TypeError):
+                    if (new := holder[key]) is not old:
+                        holder[key] = old
+                        stack.callback(holder.__setitem__, key, new)
+            yield
 
     def change(self) -> str | None:
         """The label of something that is no longer as it was."""
@@ -74,4 +89,6 @@ class Places:
             return "a name that is gone"
         if list(map(_address, self._tensors)) != self._addresses:
             return "the memory of a weight"
+        if list(map(_shape, self._tensors)) != self._shapes:
+            return "the shape of a weight"
         return None if list(map(_needs_gradient, self._tensors)) == self._learning else "which layers are frozen"

@@ -1,9 +1,11 @@
 """Finds the Python values that a model's call can depend on: what its code names, starting from it and its globals."""
 
 import collections
+import dis
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,6 +30,17 @@ def _is_runtime(module_name: Any) -> bool:
     return user_code.is_runtime_file(file) if file else module_name in sys.builtin_module_names
 
 
+def _imported_by(code: types.CodeType, package: str | None) -> list[Any]:
+    """The modules that an `import` inside a function can mean."""
+    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
+        return []
+    parts = package.split(".") if package else []
+    bases = [parts[:length] for length in range(len(parts) + 1)]
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    paths = {".".join(filter(None, [*base, name])) for base in bases for name in names}
+    return [sys.modules[path] for path in sorted(paths) if sys.modules.get(path)]
+
+
 class PythonState:
     """`codes` has the globals of each piece of code that the call ran."""
 
@@ -49,6 +62,7 @@ class PythonState:
         self._queue += [(getattr(torch.nn.modules.module, name, None), "a global hook") for name in _GLOBAL_HOOKS]
         for code, names in own.items():
             self._watch(names, (name for name in code.co_names if name in names), "")
+            self._queue += [(module, module.__name__) for module in _imported_by(code, names.get("__package__"))]
         while self._queue:
             self._visit(*self._queue.popleft())
             if len(self.places) > _MOST_PLACES:
@@ -63,6 +77,13 @@ class PythonState:
             self._queue.append((holder[key], inner))
 
     def _visit(self, value: Any, label: str) -> None:
+        if type(value) in weakref.ProxyTypes:
+            try:
+                value = value.__repr__.__self__
+            except ReferenceError:
+                return
+        elif isinstance(value, weakref.ref):
+            value = value()
         if isinstance(value, _ATOMS) or id(value) in self._seen:
             return
         self._seen[id(value)] = value

@@ -49,8 +49,17 @@ def _summary(argument: Any) -> Any:
     return None if torch.is_storage(argument) else repr(argument)
 
 
-def _version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
+def _written_by(operator: Any, args: Any, kwargs: Any) -> list[Any]:
+    if not operator._schema.is_mutable or torch.Tag.inplace_view in operator.tags:
+        return []
+    formal = operator._schema.arguments
+    given = dict(zip((one.name for one in formal), args, strict=False)) | (kwargs or {})
+    written = [given.get(one.name) for one in formal if one.alias_info and one.alias_info.is_write]
+    return [value for value in tree_leaves(written) if isinstance(value, torch.Tensor)]
+
+
+def _overlaps(tensor: Any) -> bool:
+    return any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def _numpy_position() -> Any:
@@ -76,6 +85,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         self.trace: list[Any] = []
         self.problem: str | None = None
         self.outer: set[int] = set()  # the storages that were there before the call, but for those of its inputs
+        self.written: set[int] = set()  # storages
         self.made_bytes = 0
         self._inner = {0, *map(_storage, inputs)}
 
@@ -83,6 +93,8 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc]
         result = operator(*args, **(kwargs or {}))
         if self.problem is None:
             self.problem = self._note(operator, tree_leaves((args, kwargs)), tree_leaves(result))
+        if self.problem is None:
+            self.written.update(map(_storage, _written_by(operator, args, kwargs)))
         return result
 
     def _note(self, operator: Any, arguments: list[Any], results: list[Any]) -> str | None:
@@ -139,15 +151,14 @@ class Rehearsal:
         self.places = Places()
         self.outer: list[Any] = []  # the tensors that it uses besides its inputs
         self.weights: list[Any] = []  # those that get gradients
-        self.buffers: list[Any] = []  # those that the call may change
+        self.written: list[Any] = []  # those that the call is seen to change
+        self.buffers: list[Any] = []  # those that it may change
         self._codes: dict[CodeType, dict[str, Any]] = {}
 
     def run(self, model: Any, call: Callable[..., Any], args: Any, kwargs: Any, earlier: "Rehearsal | None") -> Any:
         """`earlier` is one whose state has held until now. Without one, the call may still set things up."""
         inputs: list[Any] = []
         arguments = layout.describe((args, kwargs), inputs)
-        tensors = inputs + (earlier.outer if earlier else [])
-        versions = list(map(_version, tensors))
         operators, drawn = _Operators(inputs), _numpy_position()
         with guard.muted(), without_cast_cache(), operators:
             sys.setprofile(self._see)
@@ -156,17 +167,17 @@ class Rehearsal:
             finally:
                 sys.setprofile(None)
         self.trace, self.memory_bytes = operators.trace, operators.made_bytes
-        changed = {id(one) for one, old in zip(tensors, versions, strict=True) if _version(one) != old}
+        written = operators.written - {0}
         try:
             if problem := self.problem or operators.problem:
                 raise Unfit(problem)
             if drawn is not None and drawn != _numpy_position():
                 raise Unfit(_BARRED["random"])
-            if changed & set(map(id, inputs)) or layout.describe((args, kwargs), []) != arguments:
+            if written & set(map(_storage, inputs)) or layout.describe((args, kwargs), []) != arguments:
                 raise Unfit("changes its arguments")
             if earlier and (label := earlier.places.change()):
                 raise Unfit(f"changes {label} in its forward")
-            self._find_state(model, operators.outer, changed)
+            self._find_state(model, operators.outer, written)
             self._check_results(output, operators.outer | set(map(_storage, inputs)))
         except Exception as error:
             guard.raise_if_the_scripts(error)
@@ -180,6 +191,8 @@ class Rehearsal:
             self._codes[code] = frame.f_globals
             module = frame.f_globals.get("__name__")
             self.problem = self.problem or _BARRED.get(str(module)) or _BARRED.get(f"{module}.{code.co_name}")
+        elif event == "c_call" and function.__name__ in ("register_hook", "register_prehook"):
+            self.problem = self.problem or "has a hook in its backward pass"
         elif event == "c_call" and self.problem is None and not user_code.is_runtime_file(code.co_filename):
             owner = getattr(function, "__self__", None)
             if isinstance(owner, random.Random):
@@ -189,7 +202,7 @@ class Rehearsal:
             ):
                 self.problem = f"calls {function.__name__}()"
 
-    def _find_state(self, model: Any, storages: set[int], changed: set[int]) -> None:
+    def _find_state(self, model: Any, storages: set[int], written: set[int]) -> None:
         state = PythonState(model, self._codes)
         plain = [tensor for tensor in state.tensors if tensor.layout == torch.strided and not tensor.is_nested]
         self.outer = [tensor for tensor in plain if _storage(tensor) in storages]
@@ -202,11 +215,13 @@ class Rehearsal:
         self.weights = [tensor for tensor in self.outer if tensor.requires_grad and torch.is_grad_enabled()]
         if not all(weight.is_leaf for weight in self.weights):
             raise Unfit("uses a tensor from an earlier call")
-        # Batch norm changes its statistics and leaves no mark on them.
+        writable = [tensor for tensor in self.outer if not _overlaps(tensor)]
+        self.written = [tensor for tensor in writable if _storage(tensor) in written]
+        # Batch norm changes its statistics, and its operator does not say so.
         self.buffers = [
             tensor
-            for tensor in self.outer
-            if id(tensor) in changed or (not tensor.requires_grad and tensor.numel() < _SMALL)
+            for tensor in writable
+            if _storage(tensor) in written or (not tensor.requires_grad and tensor.numel() < _SMALL)
         ]
 
     @staticmethod
