@@ -265,7 +265,7 @@ def bad_batch_is_caught_and_skipped():
     return train(net, before=before, loss=lambda step: net(batch(), torch.ones(8, 3, device=DEVICE)))
 
 
-@case()
+@case(replays=0)  # cuDNN keeps the state of its dropout out of sight
 def lstm_with_dropout():
     cells = nn.LSTM(6, 8, 2, dropout=0.3)
     return train(Model(lambda net, x: net.last(net.cells(x[:, None])[0]), cells=cells, last=nn.Linear(8, 3)))
