@@ -161,9 +161,18 @@ def case_passes_that_are_seeded_alike_are_alike():
 
 def case_random_numbers_in_a_cache_stay_as_they_were_drawn():
     torchpulse.apply({"num_workers": 2})
-    noise = functools.cache(lambda _: random.random())
+    noise = functools.lru_cache(100)(lambda _: random.random())
     loader = DataLoader(Calls(lambda _, index: noise(index)), 2)
     assert torch.equal(torch.cat(list(loader)), torch.cat(list(loader)))
+
+
+def case_a_cache_of_samples_is_filled_once_and_here():
+    torchpulse.apply({"num_workers": 2, "persistent_workers": True})
+    for size, workers in ((None, 0), (4, 2)):
+        load = functools.lru_cache(size)(lambda index: index)
+        loader = DataLoader(Calls(lambda _, index, load=load: load(index)), 2, shuffle=True)
+        assert all(sorted(torch.cat(list(loader)).tolist()) == list(range(24)) for _ in range(2))
+        assert loader.num_workers == workers and (size or load.cache_info().misses == 24)
 
 
 def case_a_collator_may_be_a_method_of_the_model():

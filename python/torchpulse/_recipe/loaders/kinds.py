@@ -49,10 +49,11 @@ _BY_NAME = {
     Kind.ARRAY: "numpy.ndarray",
 }
 _NAMED = {name: kind for kind, names in _BY_NAME.items() for name in names.split()}
+CACHED_FUNCTION = type(functools.cache(len))
 _TRANSPARENT: tuple[type, ...] = (
     *(list, tuple, dict, set, frozenset, collections.deque, slice, functools.partial, property, staticmethod),
     *(classmethod, types.CellType, types.MethodType, types.BuiltinFunctionType, types.MappingProxyType),
-    *(types.MethodWrapperType, type(functools.cache(len)), type({}.keys()), type({}.values()), type({}.items())),
+    *(types.MethodWrapperType, CACHED_FUNCTION, type({}.keys()), type({}.values()), type({}.items())),
 )
 # Their objects hold what the script put there, and no caches of their own.
 _PLAIN_PACKAGES = {"builtins", "collections", "types", "argparse", "torch", "torchvision"}

@@ -8,6 +8,7 @@ import collections
 import ctypes
 import functools
 import gc
+import math
 import mmap
 import sys
 import time
@@ -27,6 +28,8 @@ _MOST_OBJECTS = 2_000_000
 _MOST_ARRAY_BYTES = 512 * 2**20
 _MOST_NATIVE_BYTES = 16 * 2**20
 _MOST_GENERATORS = 64
+# A smaller one is soon full, and saves a later epoch nothing.
+_LEAST_SAMPLE_CACHE = 1000
 
 # The size of one watch.
 _OBJECTS_A_WATCH = 500
@@ -92,6 +95,8 @@ class Snapshot:
         found = self._kind_of(kind)
         if kind is types.MethodType and not self._whole_objects:
             group = [method for method in group if not self._visit_reach(label, method)]
+        for function in group if kind is kinds.CACHED_FUNCTION else ():
+            self._visit_cache(function)
         if found in (Kind.OBJECT, Kind.NATIVE):
             if own and issubclass(kind, Iterator):
                 self._refuse(f"{label} has a position that workers would share or repeat")
@@ -125,6 +130,14 @@ class Snapshot:
         self._queues[True].append((label, reach.functions))
         self._queues[True].extend((name, [value]) for name, value in zip(labels, watch.items, strict=True))
         return True
+
+    def _visit_cache(self, function: Any) -> None:
+        """Each worker would fill one of its own, and so be slower than the script's process in later epochs."""
+        inner = getattr(function, "__wrapped__", None)
+        is_own = isinstance(inner, types.FunctionType) and kinds.is_users_function(inner)
+        if is_own and (function.cache_info().maxsize or math.inf) >= _LEAST_SAMPLE_CACHE:
+            label = f"the cache of {function.__name__}"
+            self._watches.append(Watch(label, True, lambda: [function.cache_info().currsize]))
 
     def _refuse(self, hazard: str) -> None:
         self.hazard = self.hazard or hazard
