@@ -137,14 +137,17 @@ class Proposer {
 
   void propose_for_habits() {
     const Habits& habits = facts_.habits;
-    const auto drop = [&](const char* name, double calls, const char* finding, const char* reason) {
-      if (calls > 0) add({{name, false}}, saving_by(finding, 0.4 * std::min(calls, 1.0)), reason, {}, calls < 0.4);
+    // The calls' own time is the least that they cost. A duel would miss those that come rarely.
+    const auto drop = [&](const char* name, double calls, double share, const char* finding, const char* reason) {
+      const double guess = std::max(0.4 * std::min(calls, 1.0), share);
+      if (calls > 0) add({{name, false}}, saving_by(finding, guess), reason, {}, calls < 0.4);
     };
-    drop("gc_collect", habits.collections, "gc-pauses", "the script forces garbage collections");
-    if (!on(DeviceKind::cpu)) drop("empty_cache", habits.flushes, "cache-flush", "the script empties the GPU's cache");
-    drop("detect_anomaly", habits.detects_anomalies, "debug-mode", "anomaly detection is on");
+    drop("gc_collect", habits.collections, habits.collecting, "gc-pauses", "the script forces garbage collections");
+    if (!on(DeviceKind::cpu))
+      drop("empty_cache", habits.flushes, habits.flushing, "cache-flush", "the script empties the GPU's cache");
+    drop("detect_anomaly", habits.detects_anomalies, 0, "debug-mode", "anomaly detection is on");
     if (on(DeviceKind::cuda))
-      drop("launch_blocking", habits.blocks_launches, "debug-mode", "CUDA_LAUNCH_BLOCKING is set");
+      drop("launch_blocking", habits.blocks_launches, 0, "debug-mode", "CUDA_LAUNCH_BLOCKING is set");
     if (facts_.cudnn_benchmark && facts_.has_convolutions && (has_varying_shapes() || facts_.shapes > 3)) {
       const double fresh = static_cast<double>(facts_.shapes) / static_cast<double>(best_.steps);
       add({{"cudnn_benchmark", false}}, saving_by("shape-churn", fresh), "cuDNN searches anew for each shape");

@@ -54,6 +54,7 @@ struct LoaderFacts {
 // What the script does that costs time and computes nothing.
 struct Habits {
   double collections = 0, flushes = 0;  // in a step
+  double collecting = 0, flushing = 0;  // as a share of the time
   bool detects_anomalies = false, blocks_launches = false, sets_threads = false;
 };
 
@@ -76,6 +77,7 @@ struct ScriptFacts {
   std::string attention;                     // the CUDA kernel of scaled_dot_product_attention, if it is used
   bool infers_first = false;                 // models ran before the training, and so may again between its steps
   std::optional<double> steps_to_epoch_end;  // if the run stopped in its first epoch
+  std::optional<int64_t> first_epoch_steps;  // if it began another
   bool infers = false;                       // nothing trains, so outputs stand in for the loss
   bool generates = false;                    // a step is a call of the generate() of transformers
   Habits habits;
@@ -86,10 +88,12 @@ struct ScriptFacts {
 
 using Losses = std::vector<std::optional<double>>;  // one for each step
 
-// The timed steps whose shape of input was new, and what that added to them.
-struct NewShapes {
+// What some of the timed steps took beyond a later step. It is in Measurement::timed_s, but not in step_times_s.
+struct EarlyCost {
   int64_t count = 0;
   double seconds = 0;
+
+  double each_s() const { return count == 0 ? 0 : seconds / static_cast<double>(count); }
 };
 
 enum class Outcome : uint8_t { measured, failed, out_of_memory, timed_out, interrupted, distributed };
@@ -107,8 +111,8 @@ struct Measurement {
   int64_t steps = 0, warmup_steps = 0;
   double warm_at_s = 0;  // since `import torch`, without the time for bytecode
   double timed_s = 0;
-  Times step_times_s;            // of the timed steps, on the host
-  NewShapes new_shapes;          // in timed_s, but not in step_times_s
+  Times step_times_s;  // of the timed steps, on the host
+  EarlyCost new_shapes, first_epoch;
   std::vector<uint32_t> shapes;  // one for each step, as Step::shape
   double ending_s = 0;           // from the last step to the script's end
   double first_batch_s = 0;      // the longest wait for one of the first, which holds the start of workers

@@ -72,7 +72,7 @@ void set_new_shapes_aside(Measurement& run) {
   constexpr double kMostExtras = 5;
   const double share = 1 - 1 / *median(ratios), most_s = kMostExtras * *median(extras);
   Times times = run.step_times_s;
-  NewShapes found;
+  EarlyCost found;
   for (const TimedStep& step : steps) {
     // One or two shapes speak only for themselves.
     if (!step.is_new || (ratios.size() < kFewestShapes && !later.contains(step.shape))) continue;

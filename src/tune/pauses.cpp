@@ -6,14 +6,18 @@
 
 namespace torchpulse::tune {
 
+double least_pause_s(double usual_step_s) {
+  constexpr double kLeastPauseS = 0.2, kLeastPauseSteps = 4;  // as python/torchpulse/_trial/plugin.py has them
+  return kLeastPauseS + kLeastPauseSteps * usual_step_s;
+}
+
 std::optional<Pause> pause_in(const Measurement& run) {
-  // python/torchpulse/_trial/plugin.py has the first two.
-  constexpr double kLeastPauseS = 0.2, kLeastPauseSteps = 4, kOfTheLongest = 0.3;
+  constexpr double kOfTheLongest = 0.3;
   constexpr size_t kMostPauses = 8;
   const Times& times = run.step_times_s;
   if (times.empty()) return std::nullopt;
   const double usual_s = *median(times), longest_s = *std::max_element(times.begin(), times.end());
-  const double least_s = std::max(kLeastPauseS + kLeastPauseSteps * usual_s, kOfTheLongest * longest_s);
+  const double least_s = std::max(least_pause_s(usual_s), kOfTheLongest * longest_s);
   std::vector<int64_t> steps;
   double total_s = 0;
   for (size_t i = 0; i < times.size(); ++i) {
@@ -37,7 +41,8 @@ std::optional<Pause> pause_in(const Measurement& run) {
 
 double usual_step_s(const Measurement& run) {
   const Pause own = pause_in(run).value_or(Pause());
-  const double unusual_s = own.seconds * static_cast<double>(own.count) + run.new_shapes.seconds;
+  const double unusual_s =
+      own.seconds * static_cast<double>(own.count) + run.new_shapes.seconds + run.first_epoch.seconds;
   return (run.timed_s - std::min(unusual_s, 0.999 * run.timed_s)) / static_cast<double>(run.steps - run.warmup_steps);
 }
 

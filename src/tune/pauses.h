@@ -17,13 +17,16 @@ struct Pause {
   double per_step_s() const { return seconds / period; }
 };
 
+// A step that takes so long holds one.
+double least_pause_s(double usual_step_s);
+
 // Nothing if the timed steps had none, or so many that their mean is right as it is.
 std::optional<Pause> pause_in(const Measurement& run);
 
-// A mean step of the whole loop, if no shape is new. A run that stopped before the `known` pause is taken to have it
-// too.
+// A mean step of the whole loop, without the early costs. A run that stopped before the `known` pause is taken to have
+// it too.
 double whole_step_s(const Measurement& run, const std::optional<Pause>& known);
-// A mean step without the run's pauses and the cost of new shapes.
+// A mean step without the run's pauses and early costs.
 double usual_step_s(const Measurement& run);
 
 // Whether one of these runs of the same thing went through the step without a pause, so that it was the machine's.

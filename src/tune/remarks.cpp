@@ -17,32 +17,48 @@ namespace {
 std::string budget_option(double seconds) { return fmt::format("--budget {:.0f}", 10 * std::ceil(seconds / 10)); }
 
 std::optional<std::string> remark_on_pauses(Standings& standings, const Result& result) {
+  const auto& pause = standings.trials.pause();
+  if (!pause || result.recipe.settings.empty()) return std::nullopt;
+  return fmt::format("The times include a pause of {:.1f} s in every {:.0f} steps, such as an evaluation or a rollout.",
+                     pause->seconds, pause->period);
+}
+
+// What the trials have not seen of the script.
+std::optional<std::string> remark_on_reach(Standings& standings, const Result& result) {
   if (result.recipe.settings.empty()) return std::nullopt;
-  if (const auto& pause = standings.trials.pause()) {
-    return fmt::format(
-        "The times include a pause of {:.1f} s in every {:.0f} steps, such as an evaluation or a rollout.",
-        pause->seconds, pause->period);
-  }
   const ScriptFacts& facts = result.baseline.facts;
-  if (result.script_steps || !(facts.steps_to_epoch_end || facts.infers_first)) return std::nullopt;
-  if (facts.steps_to_epoch_end && !result.tuned.facts.steps_to_epoch_end) return std::nullopt;
-  const std::string unseen = "The gain is that of the training steps: no trial got as far as ";
-  if (!facts.steps_to_epoch_end) return unseen + "an evaluation or a rollout between them.";
-  const double epoch_s =
-      (*facts.steps_to_epoch_end + static_cast<double>(result.baseline.steps)) * result.baseline_step_s;
-  return fmt::format("{}the end of an epoch. That needs {}.", unseen, budget_option(1.1 * epoch_s / kShareForAPause));
+  if (facts.steps_to_epoch_end && (!result.script_steps || result.tuned.facts.first_epoch_steps)) {
+    const double epoch_s =
+        (*facts.steps_to_epoch_end + static_cast<double>(result.baseline.steps)) * result.baseline_step_s;
+    return fmt::format(
+        "The gain is that of the first epoch's steps. An evaluation after it would lower the gain, and later epochs "
+        "may "
+        "differ. To see that, use {}.",
+        budget_option(1.1 * epoch_s / kShareForAPause));
+  }
+  if (result.script_steps || facts.infers) return std::nullopt;
+  return fmt::format(
+      "No trial went beyond step {}. An evaluation or a checkpoint that comes only later would lower the gain.",
+      format_count(standings.trials.most_steps_seen()));
+}
+
+std::optional<std::string> remark_on_first_epoch(const Result& result) {
+  const EarlyCost& cost = result.baseline.first_epoch;
+  if (cost.count == 0 || result.script_steps) return std::nullopt;
+  return fmt::format("A step of the first epoch takes {} {} than a later one. The times are those of the later ones.",
+                     format_duration(kSecond * std::abs(cost.each_s())), cost.seconds > 0 ? "longer" : "less");
 }
 
 std::optional<std::string> remark_on_shapes(Standings& standings, const Result& result) {
-  const auto [count, seconds] = result.baseline.new_shapes;
-  if (count > 0 && standings.trials.leaves_out_new_shapes()) {
+  const EarlyCost& cost = result.baseline.new_shapes;
+  if (cost.count > 0 && standings.trials.early_costs().shapes_run_out() && !result.script_steps) {
     return fmt::format(
         "Each new shape of input costs the script {} once, and it had {} shapes. The times are those of a long run, in "
         "which every shape has come before.",
-        format_duration(kSecond * seconds / static_cast<double>(count)), result.baseline.facts.shapes);
+        format_duration(kSecond * cost.each_s()), result.baseline.facts.shapes);
   }
   if (result.recipe.settings.empty()) return std::nullopt;
-  if (count == 0 && !cost_of_all_shapes_s(result.baseline) &&
+  if (cost.count == 0 && !cost_of_all_shapes_s(result.baseline) &&
       setting<bool>(result.recipe.settings, "cudnn_benchmark") != false)
     return std::nullopt;
   return "The times include a cost that each new shape of input has only once. So the gain will differ in a longer "
@@ -88,8 +104,9 @@ std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Res
     notes.emplace_back("The script showed no finite loss to check, so lower precision and compiling were not tried.");
   }
   notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
-  for (const auto& note : {remark_on_shapes(standings, result), remark_on_pauses(standings, result),
-                           remark_on_budget(lab, standings, result, untried)}) {
+  for (const auto& note :
+       {remark_on_shapes(standings, result), remark_on_first_epoch(result), remark_on_pauses(standings, result),
+        remark_on_reach(standings, result), remark_on_budget(lab, standings, result, untried)}) {
     if (note) notes.push_back(*note);
   }
   return notes;

@@ -110,9 +110,11 @@ void read_trial_result(const Json& result, Measurement& measurement) {
   facts.attention = result.at("attention");
   facts.infers_first = result.at("infers_first");
   facts.steps_to_epoch_end = result.at("steps_to_epoch_end").get<std::optional<double>>();
+  facts.first_epoch_steps = result.at("first_epoch_steps").get<std::optional<int64_t>>();
   const Json& habits = result.at("habits");
-  facts.habits = {habits.at("gc_collect"), habits.at("empty_cache"), habits.at("detects_anomalies"),
-                  habits.at("blocks_launches"), habits.at("sets_threads")};
+  facts.habits = {habits.at("gc_collect"),        habits.at("empty_cache"),       habits.at("gc_collect_share"),
+                  habits.at("empty_cache_share"), habits.at("detects_anomalies"), habits.at("blocks_launches"),
+                  habits.at("sets_threads")};
   facts.cores = habits.at("usable_cores");
   facts.loader = loader_facts(result.at("loader"));
 }

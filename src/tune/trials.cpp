@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "knowledge/device_kind.h"
-#include "tune/new_shapes.h"
 #include "tune/search.h"
 #include "tune/setting_specs.h"
 
@@ -63,44 +62,12 @@ void Trials::measure_baseline() {
     has_no_later_training_ = later.too_short && later.steps == 0;
     if (later.ok()) run = std::move(later);
   }
-  see_out_new_shapes(run, plan);
+  early_costs_.learn(lab_, run, plan);
   keep(all.front(), run);
   // Its workers had batches ready that the warm-up did not use up.
   if (plan_for({}, run).warmup_steps > std::max(run.warmup_steps, kWarmupSteps) && repeat(all.front(), "", 0))
     all.front().runs.erase(all.front().runs.begin());
   all.front().step_s = typical(step_times(all.front()));
-}
-
-// Replaces `run` by one that goes on until the shapes have come again or the script ends, if that is affordable.
-void Trials::see_out_new_shapes(Measurement& run, Plan plan) {
-  constexpr double kShareForShapes = 0.2, kMargin = 2;  // their number is only a guess
-  const auto cost_s = cost_of_all_shapes_s(run);
-  const double most_s = kShareForShapes * lab_.budget_s();
-  if (cost_s && !run.script_ended && *cost_s <= kMargin * most_s) {
-    plan.least_s = plan.most_s = std::min(kMargin * *cost_s + plan.most_s, most_s);
-    if (plan.most_s > run.timed_s && lab_.has_time_for(2 * (run.process_s + plan.most_s))) {
-      Measurement longer = lab_.run_to_a_stop(name_of(all.front()) + ", until its shapes repeat", {}, plan);
-      if (longer.ok() && (longer.script_ended || !cost_of_all_shapes_s(longer))) run = std::move(longer);
-    }
-  }
-  Measurement settled = run;
-  set_new_shapes_aside(settled);
-  const bool goes_on = cost_of_all_shapes_s(run).has_value();
-  if (run.script_ended && (goes_on || settled.new_shapes.count > 0)) {
-    shapes_reach_ = {run.steps + 1, run.timed_s};
-  } else if (!goes_on && settled.new_shapes.count > 0) {
-    shapes_reach_ = {step_with_known_shapes(run, 2 * kLeastTimedSteps), run.timed_s};
-  }
-}
-
-// What new shapes add to a mean step of the whole run.
-double Trials::new_shapes_step_s(const Measurement& run) const {
-  const auto [count, seconds] = run.new_shapes;
-  if (count == 0 || leaves_out_new_shapes()) return 0;
-  if (run.script_ended || !script_steps_) return seconds / static_cast<double>(run.steps - run.warmup_steps);
-  const auto all_new = static_cast<double>(count + most_shapes_ - run.facts.shapes);
-  const int64_t steps = std::max(*script_steps_, run.steps) - run.warmup_steps;
-  return seconds / static_cast<double>(count) * all_new / static_cast<double>(steps);
 }
 
 bool Trials::outlasts(int64_t prefetched) const { return !script_steps_ || 3 * prefetched <= *script_steps_; }
@@ -117,10 +84,7 @@ Plan Trials::plan_for(const Settings& settings, const Measurement& like, int64_t
             .last_step = stops_at_the_end_ ? *script_steps_ : 0,
             .compares = risk(settings) > 0};
   plan.least_steps = std::max({kLeastTimedSteps, 2 * prefetched, steps - plan.warmup_steps});
-  if (shapes_reach_) {
-    plan.least_steps = std::max(plan.least_steps, shapes_reach_->step - plan.warmup_steps);
-    plan.most_s = std::max(plan.most_s, 1.5 * shapes_reach_->timed_s);
-  }
+  early_costs_.extend(plan, script_steps_);
   // Settings can make a pause longer or shorter, so each run meets one if that is affordable.
   if (pause_) {
     const double reach_s = static_cast<double>(pause_->step) * usual_step_s(like);
@@ -134,8 +98,7 @@ Plan Trials::plan_for(const Settings& settings, const Measurement& like, int64_t
 void Trials::keep(Trial& trial, Measurement run) {
   run.facts.training_ahead &= !has_no_later_training_;
   most_steps_ = std::max(most_steps_, run.steps);
-  most_shapes_ = std::max(most_shapes_, run.facts.shapes);
-  set_new_shapes_aside(run);
+  early_costs_.set_aside(run);
   if (run.script_ended) {
     script_steps_ = most_steps_;
     // Otherwise it may run to its end, which some scripts choose by the clock.
@@ -274,8 +237,13 @@ Times Trials::step_times(const Trial& trial, size_t skipped) const {
     const Measurement& run = trial.runs[i];
     const auto pause = pause_in(run);
     const double step_s = pause && is_hiccup(*pause, trial.runs) ? usual_step_s(run) : whole_step_s(run, pause_);
-    times.push_back(step_s + new_shapes_step_s(run));
+    times.push_back(step_s + early_costs_.step_s(run, script_steps_));
   }
+  // A search's first process finds cold caches: those of the disk, and of the kernels that CUDA compiles.
+  constexpr double kCold = 1.5;
+  if (&trial == &all.front() && times.size() == trial.runs.size() && times.size() > 1 &&
+      times.front() > kCold * *std::max_element(times.begin() + 1, times.end()))
+    times.erase(times.begin());
   return times;
 }
 

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "tune/early_costs.h"
 #include "tune/lab.h"
 #include "tune/pauses.h"
 
@@ -37,19 +38,11 @@ class Trials {
   std::optional<int64_t> script_steps() const { return script_steps_; }
   int64_t most_steps_seen() const { return most_steps_; }
   const std::optional<Pause>& pause() const { return pause_; }
-  // Whether step times are those of a long run, in which each shape of input has come before.
-  bool leaves_out_new_shapes() const { return shapes_reach_ && !script_steps_; }
+  const EarlyCosts& early_costs() const { return early_costs_; }
 
   std::deque<Trial> all;
 
  private:
-  struct Reach {
-    int64_t step = 0;
-    double timed_s = 0;
-  };
-
-  void see_out_new_shapes(Measurement& run, Plan plan);
-  double new_shapes_step_s(const Measurement& run) const;
   Plan plan_for(const Settings& settings, const Measurement& like, int64_t steps = 0) const;
   void keep(Trial& trial, Measurement run);
   std::vector<Losses> chance_for(const Trial& trial, const Trial& reference) const;
@@ -62,8 +55,7 @@ class Trials {
   bool stops_at_the_end_ = false;       // of the script's steps
   bool has_no_later_training_ = false;  // whatever its code mentions, since it has been seen to end
   std::optional<Pause> pause_;
-  std::optional<Reach> shapes_reach_;  // how far a run must go, if new shapes are dear
-  int64_t most_shapes_ = 0;
+  EarlyCosts early_costs_;
   std::map<std::pair<const Trial*, std::string>, Losses> reseeded_;  // by Plan::reseed
 };
 

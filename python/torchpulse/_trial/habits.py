@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 from collections import Counter
 from typing import Any
 
@@ -15,6 +16,8 @@ from torchpulse._recipe import cleanups
 class Habits:
     def __init__(self) -> None:
         self._calls: Counter[str] = Counter()
+        self._seconds = dict.fromkeys(cleanups.SETTINGS, 0.0)
+        self._since = time.perf_counter()
         self._sets_threads = self._detects_anomalies = False
         for name in cleanups.SETTINGS:
             for owner, attribute in cleanups.calls_of(name):
@@ -22,8 +25,13 @@ class Habits:
         patch.permanent.wrap(torch, "set_num_threads", self._set_threads)
 
     def _count(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-        self._calls[name] += user_code.caller(sys._getframe()) is not None
-        return original(*args, **kwargs)
+        if user_code.caller(sys._getframe()) is None:
+            return original(*args, **kwargs)
+        began = time.perf_counter()
+        result = original(*args, **kwargs)
+        self._calls[name] += 1
+        self._seconds[name] += time.perf_counter() - began
+        return result
 
     def _set_threads(self, original: Any, count: int) -> None:
         self._sets_threads |= user_code.caller(sys._getframe()) is not None
@@ -31,6 +39,7 @@ class Habits:
 
     def restart(self) -> None:
         self._calls.clear()
+        self._seconds, self._since = dict.fromkeys(self._seconds, 0.0), time.perf_counter()
 
     def see_backward(self) -> None:
         self._detects_anomalies = torch.is_anomaly_enabled()
@@ -39,6 +48,7 @@ class Habits:
         rates = {name: self._calls[name] / steps if self._calls[name] > 1 else 0.0 for name in cleanups.SETTINGS}
         return {
             **rates,
+            **{f"{name}_share": spent / (time.perf_counter() - self._since) for name, spent in self._seconds.items()},
             "detects_anomalies": self._detects_anomalies,
             "blocks_launches": os.environ.get("CUDA_LAUNCH_BLOCKING") == "1",
             "sets_threads": self._sets_threads,

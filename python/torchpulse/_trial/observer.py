@@ -20,6 +20,7 @@ from torchpulse._trial.in_a_loop import is_in_a_loop
 from torchpulse._trial.loader_facts import loader_facts
 
 _ATTENTION = re.compile(r"ScaledDotProduct(Cudnn|Flash|Efficient)Attention(?!ForCpu)")
+_STEPS_OF_A_SECOND_EPOCH = 20  # as src/tune/first_epoch.h has it
 
 
 class Observer:
@@ -40,6 +41,7 @@ class Observer:
         self._calls_before_training = 0
         self._epoch: Any = None  # the iterator that fed the first step
         self._has_ended_an_epoch = False
+        self._first_epoch_steps: int | None = None
         patch.permanent.wrap(torch.optim.Optimizer, "__init__", self._create_optimizer)
         upkeep.end_promptly()  # the loader is kept here beyond its time
         register_optimizer_step_pre_hook(self._before_optimizer_step)
@@ -84,7 +86,10 @@ class Observer:
         iterator = original(loader)
         if id(loader) in self._short_lived:
             self._short_lived[id(loader)] += 1
-        self._has_ended_an_epoch |= self._training and self._loader is not None
+        if self._training and self._loader is not None:
+            self._has_ended_an_epoch = True
+            if self._first_epoch_steps is None and loader.dataset is self._loader.dataset:
+                self._first_epoch_steps = len(self._losses) - 1
         if not self._training or self._loader is None:
             self._iterators.append((weakref.ref(iterator), loader))
         return iterator
@@ -129,6 +134,11 @@ class Observer:
         left = self._steps_to_the_epochs_end()
         return self._calls_before_training > 2 if left is None else left <= steps
 
+    def has_just_begun_a_second_epoch(self) -> bool:
+        """Its steps may be unlike the first one's."""
+        first = self._first_epoch_steps
+        return first is not None and len(self._losses) - 1 < first + _STEPS_OF_A_SECOND_EPOCH
+
     def latest_loss(self) -> float | None:
         return next((sum(map(float, step)) for step in self._losses[-2:] if step), None)
 
@@ -149,6 +159,7 @@ class Observer:
             "attention": next((found[1].lower() for found in map(_ATTENTION.search, self._nodes or ()) if found), ""),
             "infers_first": self._training and self._calls_before_training > 2,
             "steps_to_epoch_end": None if self._has_ended_an_epoch else self._steps_to_the_epochs_end(),
+            "first_epoch_steps": self._first_epoch_steps,
             "habits": self._habits.facts(len(self._losses) - 1),
             "cudnn_benchmark": torch.backends.cudnn.benchmark,
             "loader": None if self._loader is None else loader_facts(self._loader) | {"made_anew": made_anew},

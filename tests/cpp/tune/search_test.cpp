@@ -305,7 +305,7 @@ TEST(Search, NewShapesCountForTheWholeOfAShortRun) {
   for (const int64_t steps : {60, 300}) {
     SimulatedScript script = searching_for_each_of(25);
     script.steps = steps;
-    const Plan whole{.least_steps = steps};
+    const Plan whole{.warmup_steps = 1, .least_steps = steps};
     const double gain = script.time_a_stretch({}, whole).step_s() / script.step_s;
     const Result result = script.tune(120);
     EXPECT_EQ(settings_text(result.recipe.settings), "cudnn_benchmark=false") << steps;
@@ -332,10 +332,45 @@ TEST(Search, ARareShapeThatIsJustLargeCounts) {
   EXPECT_NEAR(script.tune(120).gain.factor, 0.02 / 0.015, 0.02);
 }
 
+TEST(Search, LaterEpochsStandForALongRun) {
+  for (const double first_epoch_s : {0.04, -0.008}) {
+    SimulatedScript script{
+        .step_s = 0.02, .speedups = {{"precision=bf16", 2}}, .epoch_steps = 80, .first_epoch_s = first_epoch_s};
+    const Result result = script.tune(120);
+    EXPECT_NEAR(result.gain.factor, 2, 1e-3) << first_epoch_s;
+    EXPECT_THAT(result.notes, testing::Contains(HasSubstr(first_epoch_s > 0 ? "40.0 ms longer" : "8.00 ms less")));
+  }
+}
+
+TEST(Search, AFirstEpochCountsForItsPartOfAShortRun) {
+  SimulatedScript script{
+      .step_s = 0.004, .steps = 320, .speedups = {{"precision=bf16", 4}}, .epoch_steps = 80, .first_epoch_s = 0.008};
+  EXPECT_NEAR(script.tune(120).gain.factor, (0.004 + 0.002) / (0.001 + 0.002), 0.02);
+}
+
+TEST(Search, AColdFirstProcessIsNoMeasureOfTheScript) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}};
+  script.twist = [&](auto&, auto&, Measurement& run) { run.timed_s *= script.processes.size() == 1 ? 4 : 1; };
+  const Result result = script.tune(120);
+  EXPECT_NEAR(result.gain.factor, 2, 1e-6);
+  EXPECT_GT(result.gain.low(), 1.7);
+}
+
+TEST(Search, RareCollectionsAreTriedForTheTimeThatTheyTake) {
+  SimulatedScript script{.speedups = {{"gc_collect=false", 2}}};
+  script.facts.habits = {.collections = 0.02, .collecting = 0.5};
+  EXPECT_EQ(settings_text(script.tune(120).recipe.settings), "gc_collect=false");
+}
+
+TEST(Search, SaysHowFarItsTrialsGot) {
+  SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
+  EXPECT_THAT(script.tune(120).notes, testing::Contains(HasSubstr("No trial went beyond step 50.")));
+}
+
 TEST(Search, SaysWhichBudgetWouldReachTheEndOfAnEpoch) {
   SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
   script.facts.steps_to_epoch_end = 950;
-  EXPECT_THAT(script.tune(120).notes, testing::Contains(HasSubstr("end of an epoch. That needs --budget 16")));
+  EXPECT_THAT(script.tune(120).notes, testing::Contains(HasSubstr("To see that, use --budget 16")));
 }
 
 TEST(Search, AnInterruptionGivesTheBestSoFar) {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "tune/batch.h"
+#include "tune/first_epoch.h"
 #include "tune/search.h"
 
 namespace torchpulse::tune {
@@ -31,6 +32,9 @@ struct SimulatedScript {
 
   uint32_t shapes = 1;     // that it draws from
   double new_shape_s = 0;  // unless cudnn_benchmark is off
+
+  int64_t epoch_steps = 0;
+  double first_epoch_s = 0;  // more in each of its steps
 
   double clock_s = 0;
   std::vector<std::string> processes;
@@ -72,7 +76,8 @@ struct SimulatedScript {
     std::set<uint32_t> seen;
     const auto next_step_s = [&] {
       const bool is_new = seen.insert(run.shapes.emplace_back(1 + dice() % shapes)).second;
-      return seconds + (is_new && setting<bool>(settings, "cudnn_benchmark") != false ? new_shape_s : 0);
+      const double early_s = std::ssize(run.shapes) <= epoch_steps ? first_epoch_s : 0;
+      return seconds + early_s + (is_new && setting<bool>(settings, "cudnn_benchmark") != false ? new_shape_s : 0);
     };
     const double first_s = run.warm_at_s = next_step_s();
     for (run.warmup_steps = 1; run.warmup_steps < std::min(plan.warmup_steps, steps); ++run.warmup_steps) {
@@ -88,6 +93,8 @@ struct SimulatedScript {
       const int64_t timed = run.steps - run.warmup_steps;
       const bool is_enough =
           (timed >= plan.least_steps && run.timed_s >= plan.least_s) || (timed >= 3 && run.timed_s >= plan.most_s);
+      if (epoch_steps > 0 && run.steps > epoch_steps) run.facts.first_epoch_steps = epoch_steps;
+      if (epoch_steps > 0) awaits_pause = run.steps < epoch_steps + kStepsOfASecondEpoch;
       if (run.steps == plan.last_step || (is_enough && !(awaits_pause && run.timed_s < plan.pause_wait_s))) break;
     }
     if (shapes > 1) run.facts.shapes = std::ssize(seen);

@@ -1,0 +1,67 @@
+#include "tune/early_costs.h"
+
+#include <algorithm>
+
+#include "tune/first_epoch.h"
+#include "tune/new_shapes.h"
+
+namespace torchpulse::tune {
+namespace {
+
+constexpr double kShareOfTheBudget = 0.2;
+constexpr double kUnlikeEpochs = 1.25;
+constexpr int64_t kStepsWithKnownShapes = 80;
+
+}  // namespace
+
+void EarlyCosts::learn(Lab& lab, Measurement& baseline, Plan plan) {
+  constexpr double kMargin = 2;  // the number of shapes is only a guess
+  most_s_ = kShareOfTheBudget * lab.budget_s();
+  const auto cost_s = cost_of_all_shapes_s(baseline);
+  if (cost_s && !baseline.script_ended && *cost_s <= kMargin * most_s_) {
+    plan.least_s = plan.most_s = std::min(kMargin * *cost_s + plan.most_s, most_s_);
+    if (plan.most_s > baseline.timed_s && lab.has_time_for(2 * (baseline.process_s + plan.most_s))) {
+      Measurement longer = lab.run_to_a_stop(trial_name({}) + ", until its shapes repeat", {}, plan);
+      if (longer.ok() && (longer.script_ended || !cost_of_all_shapes_s(longer))) baseline = std::move(longer);
+    }
+  }
+  Measurement run = baseline;
+  set_new_shapes_aside(run);
+  shapes_run_out_ = run.new_shapes.count > 0 && !cost_of_all_shapes_s(baseline);
+  if (shapes_run_out_) reach_step_ = step_with_known_shapes(run, kStepsWithKnownShapes);
+  const double ratio = first_epoch_ratio(run).value_or(1);
+  first_epoch_differs_ = std::max(ratio, 1 / ratio) >= kUnlikeEpochs;
+  if (first_epoch_differs_) reach_step_ = std::max(reach_step_, *run.facts.first_epoch_steps + kStepsOfASecondEpoch);
+  reach_s_ = run.timed_s;
+}
+
+void EarlyCosts::set_aside(Measurement& run) {
+  most_shapes_ = std::max(most_shapes_, run.facts.shapes);
+  has_dear_shapes_ |= cost_of_all_shapes_s(run).has_value();
+  set_new_shapes_aside(run);
+  if (first_epoch_differs_) set_first_epoch_aside(run);
+}
+
+void EarlyCosts::extend(Plan& plan, std::optional<int64_t> script_steps) const {
+  if (has_dear_shapes_ && script_steps) {
+    plan.least_steps = std::max(plan.least_steps, *script_steps + 1 - plan.warmup_steps);
+    plan.most_s = std::max(plan.most_s, 0.5 * most_s_);
+  }
+  if (reach_step_ == 0) return;
+  plan.least_steps = std::max(plan.least_steps, reach_step_ - plan.warmup_steps);
+  plan.most_s = std::max(plan.most_s, 1.5 * reach_s_);
+}
+
+double EarlyCosts::step_s(const Measurement& run, std::optional<int64_t> script_steps) const {
+  if (!script_steps) {
+    return shapes_run_out_ ? 0 : run.new_shapes.seconds / static_cast<double>(run.steps - run.warmup_steps);
+  }
+  // A script may end by the clock, and so after fewer steps when it is slower.
+  const int64_t steps = run.script_ended ? run.steps : std::max(*script_steps, run.steps);
+  const int64_t shapes = run.script_ended ? run.facts.shapes : most_shapes_;
+  const double total_s = run.new_shapes.each_s() * static_cast<double>(shapes - 1) +
+                         run.first_epoch.each_s() * static_cast<double>(run.facts.first_epoch_steps.value_or(0));
+  return total_s / static_cast<double>(steps - 1);
+}
+
+}  // namespace torchpulse::tune
