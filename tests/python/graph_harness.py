@@ -125,6 +125,8 @@ def report(checks):
     torchpulse.apply({"fused_optimizer": True, "cuda_graphs": True})
     counted(passes.Passes, "passes")
     counted(optimizer._Step, "steps")
+    torch.optim.SGD([torch.ones(1)], lr=1).step()
+    gc.freeze()  # what PyTorch has imported by now would slow each collection
     faults = {}
     for name, check in checks.items():
         try:

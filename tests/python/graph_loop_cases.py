@@ -9,68 +9,12 @@ import weakref
 import torch
 import torch.nn.functional as F
 from graph_harness import DEVICE, STEPS, counts, fault, outcome, report
+from graph_parts import CHECKS, Model, batch, case, check, error, features_and_logits, mlp, normed, result, sgd, train
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.utils.checkpoint import checkpoint
 
 from torchpulse._recipe.graphs import model
-
-CHECKS = {}
-
-
-def case(**expected):
-    return lambda run: CHECKS.update({run.__name__: lambda: fault(run, **expected)})
-
-
-def batch(rows=8):
-    return torch.randn(rows, 6, device=DEVICE)
-
-
-def mlp(inputs=6, outputs=3):
-    return nn.Sequential(nn.Linear(inputs, 16), nn.Tanh(), nn.Linear(16, outputs)).to(DEVICE)
-
-
-def normed():
-    layers = nn.Linear(6, 16, bias=False), nn.BatchNorm1d(16), nn.Tanh(), nn.Dropout(0.25), nn.Linear(16, 3)
-    return nn.Sequential(*layers).to(DEVICE)
-
-
-class Model(nn.Module):
-    def __init__(self, work, **parts):
-        super().__init__()
-        self.work = work
-        for name, part in parts.items():
-            setattr(self, name, part)
-        self.to(DEVICE)
-
-    def forward(self, *inputs):
-        return self.work(self, *inputs)
-
-
-def error(outputs):
-    return (outputs - 1).square().mean()
-
-
-def sgd(*nets):
-    return torch.optim.SGD([one for net in nets for one in net.parameters()], 0.03, momentum=0.9)
-
-
-def result(losses, *nets):
-    return losses + [value for net in nets for value in net.state_dict().values()]
-
-
-def train(*nets, loss=None, before=None, trainer=None):
-    trainer, losses = trainer or sgd(*nets), []
-    for step in range(STEPS):
-        if before:
-            before(step)
-        trainer.zero_grad()
-        value = loss(step) if loss else error(nets[0](batch()))
-        value.backward()
-        trainer.step()
-        losses.append(value.detach())
-        del value
-    return result(losses, *nets)
 
 
 @case()
@@ -106,11 +50,6 @@ def actor_and_critic_have_a_backward_each():
         return error(value)
 
     return train(net, loss=loss)
-
-
-def features_and_logits(net, inputs):
-    features = net.body(inputs)
-    return features, net.head(features)
 
 
 @case(replays=1)
@@ -479,6 +418,7 @@ def epoch_read_through_a_proxy():
     return train(net, before=lambda step: setattr(owner, "epoch", step // 10))
 
 
+@check
 def kept_losses_keep_no_batch():
     net = Model(lambda net, x: (*features_and_logits(net, x), net.spare(x)), body=mlp(), head=mlp(3), spare=mlp())
     kept, tensors = [], []
@@ -496,6 +436,7 @@ def kept_losses_keep_no_batch():
     return None if counts["passes"] > STEPS // 2 and alive <= 1 else f"{alive} tensors are left, {counts}"
 
 
+@check
 def graphs_make_room_for_a_training_call():
     def work(net, inputs):
         if len(inputs) > 8 and any(graphs.has_graphs() for graphs in model._all):
@@ -510,6 +451,4 @@ def graphs_make_room_for_a_training_call():
 
 
 if __name__ == "__main__":
-    report(
-        CHECKS | {check.__name__: check for check in (kept_losses_keep_no_batch, graphs_make_room_for_a_training_call)}
-    )
+    report(CHECKS)

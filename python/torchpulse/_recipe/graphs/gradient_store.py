@@ -9,26 +9,15 @@ from typing import Any
 
 import torch
 
-_ALIGNMENT = 64  # elements
-
 
 class GradientStore:
     def __init__(self, sources: list[Any]) -> None:
-        self._places = []
-        sizes: dict[Any, int] = {}
-        for source in sources:
-            offset = sizes.get(source.dtype, 0)
-            self._places.append((source.dtype, source.shape, torch.empty_like(source, device="meta").stride(), offset))
-            sizes[source.dtype] = offset + -(-source.numel() // _ALIGNMENT) * _ALIGNMENT
-        self._blocks = {dtype: sources[0].new_zeros(size, dtype=dtype) for dtype, size in sizes.items()}
-        self.slots = self._cut(self._blocks)
-        self._storages = [block.untyped_storage() for block in self._blocks.values()]
+        # Each has a storage of its own, since the script may keep or copy a single one.
+        self.slots = [torch.zeros_like(source, requires_grad=False) for source in sources]
+        self._storages = [slot.untyped_storage() for slot in self.slots]
         self._handles = [storage._cdata for storage in self._storages]
+        self._unversioned = [slot.data for slot in self.slots]
         self._own_uses = 0
-
-    def _cut(self, blocks: dict[Any, Any]) -> list[Any]:
-        # Not views, which would share one version.
-        return [blocks[dtype].as_strided(*place).data for dtype, *place in self._places]
 
     def _uses(self) -> int:
         return sum(map(torch._C._storage_Use_Count, self._handles))
@@ -39,8 +28,8 @@ class GradientStore:
         if uses == self._own_uses:
             replay()
             return list(map(torch.Tensor.detach, self.slots))
-        earlier = [block.clone() for block in self._blocks.values()]
+        earlier = torch._foreach_mul(self.slots, 1)
         replay()
-        copies = {dtype: block.clone() for dtype, block in self._blocks.items()}
-        torch._foreach_copy_(list(self._blocks.values()), earlier)
-        return self._cut(copies)
+        copies = torch._foreach_mul(self.slots, 1)
+        torch._foreach_copy_(self._unversioned, earlier)
+        return list(copies)

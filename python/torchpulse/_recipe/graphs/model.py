@@ -135,7 +135,7 @@ class ModelGraphs:
                     return self._audit(passes, model, args, kwargs)
                 passes.last_used = self._calls
                 status.used("cuda_graphs")
-                return passes.run(model, (args, kwargs), inputs)
+                return passes.run(model, inputs)
         kind.wait -= 1
         if kind.wait >= 0 or not upkeep.can_prepare() or sys.getprofile() is not None:
             return self._stand_aside(model, args, kwargs)
@@ -144,7 +144,7 @@ class ModelGraphs:
             return self._rehearse(kind, model, args, kwargs)
         if kind.wait < 0 and (passes_now := self._capture(kind, model, (args, kwargs))):
             status.used("cuda_graphs")
-            return passes_now.run(model, (args, kwargs), inputs)
+            return passes_now.run(model, inputs)
         return self._stand_aside(model, args, kwargs)
 
     def _stand_aside(self, model: Any, args: Any, kwargs: Any) -> Any:

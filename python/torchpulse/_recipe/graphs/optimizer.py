@@ -58,11 +58,14 @@ def _places_of(optimizer: Any) -> Places:
         for key in keys:
             places.add(holder, key, key if isinstance(key, str) else label)
 
+    # Not its attributes, one of which may lead back to it and keep it alive.
     for name in ("state", "param_groups"):
-        places.add(vars(optimizer), name, name)
+        places.add_reading(functools.partial(getattr, weakref.proxy(optimizer), name), name)
     add(optimizer.param_groups, range(len(optimizer.param_groups)), "its groups")
     for group in optimizer.param_groups:
         add(group, group.keys() - {"lr"}, "its options")
+        if isinstance(betas := group.get("betas"), list):
+            add(betas, range(len(betas)), "betas")
         add(group["params"], range(len(group["params"])), "its parameters")
         tensors += group["params"]
     add(optimizer.state, list(optimizer.state), "its state")

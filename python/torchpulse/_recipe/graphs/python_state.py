@@ -90,6 +90,8 @@ class PythonState:
         kind = type(value)
         if isinstance(value, torch.Tensor):
             self.tensors.append(value)
+            self.places.add_size(vars(value), f"the attributes of {label}")
+            self._watch(vars(value), self._names & vars(value).keys(), label)
         elif isinstance(value, types.ModuleType):
             if not _is_runtime(value.__name__) and not value.__name__.startswith("numpy"):
                 self._watch(vars(value), self._names & vars(value).keys(), label)

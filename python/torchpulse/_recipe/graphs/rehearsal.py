@@ -4,6 +4,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator
+from operator import is_
 from types import CodeType, FrameType
 from typing import Any
 
@@ -173,7 +174,9 @@ class Rehearsal:
                 raise Unfit(problem)
             if drawn is not None and drawn != _numpy_position():
                 raise Unfit(_BARRED["random"])
-            if written & set(map(_storage, inputs)) or layout.describe((args, kwargs), []) != arguments:
+            now: list[Any] = []
+            is_alike = layout.describe((args, kwargs), now) == arguments and all(map(is_, now, inputs))
+            if written & set(map(_storage, inputs)) or not is_alike:
                 raise Unfit("changes its arguments")
             if earlier and (label := earlier.places.change()):
                 raise Unfit(f"changes {label} in its forward")
@@ -230,3 +233,5 @@ class Rehearsal:
         layout.describe(output, results)
         if any(_storage(result) in older for result in results):
             raise Unfit("returns one of its inputs or weights")
+        if layout.overlap(results):
+            raise Unfit("returns results that share memory")

@@ -1,0 +1,594 @@
+"""`cuda_graphs` and what a script does with a model's arguments, results and gradients."""
+
+import collections
+import copy
+import dataclasses
+import gc
+import weakref
+
+import torch
+import torch.nn.functional as F
+from graph_harness import DEVICE, STEPS, outcome, report
+from graph_parts import CHECKS, Model, batch, case, check, error, mlp, normed, result, sgd, train
+from torch import nn
+
+from torchpulse._recipe.graphs import model
+
+
+def two_heads():
+    return Model(lambda net, x: (net.main(x), net.extra(x)), main=mlp(), extra=mlp())
+
+
+@case()
+def clipping_hooks_and_an_unused_head():
+    net = two_heads()
+    for one in net.parameters():
+        one.register_hook(lambda gradient: gradient.clamp(-1, 1))
+    return train(net, loss=lambda step: error(net(batch())[0]))
+
+
+@case()
+def clipping_hooks_and_a_detached_target():
+    net = Model(lambda net, x: net.online(x) - net.target(x).detach(), online=mlp(), target=mlp())
+    for one in net.parameters():
+        one.register_hook(lambda gradient: gradient.clamp(-1, 1))
+    return train(net)
+
+
+@case()
+def hook_on_an_unused_result():
+    net = two_heads()
+
+    def loss(step):
+        outputs = net(batch())
+        for one in outputs:
+            one.register_hook(lambda gradient: gradient * 0.5)
+        return error(outputs[0])
+
+    return train(net, loss=loss)
+
+
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda context, value: value.clone())
+    backward = staticmethod(lambda context, gradient: -gradient)
+
+
+@case()
+def reversal_layer_before_an_unused_head():
+    encoder = mlp()
+    heads = Model(lambda net, x, code: (net.main(x), net.extra(code)), main=mlp(), extra=mlp(3))
+    trainer = torch.optim.AdamW([*encoder.parameters(), *heads.parameters()], 0.01, weight_decay=0.1)
+    return train(
+        encoder, heads, trainer=trainer, loss=lambda _: error(heads(batch(), Reverse.apply(encoder(batch())))[0])
+    )
+
+
+@case()
+def a_backward_each_with_an_encoder_before_one():
+    encoder = mlp()
+    heads = Model(lambda net, x, code: (net.actor(x), net.critic(code)), actor=mlp(), critic=mlp(3))
+
+    def loss(step):
+        action, value = heads(batch(), encoder(batch()).tanh())
+        error(action).backward()
+        return error(value)
+
+    return train(encoder, heads, loss=loss)
+
+
+@case(replays=0)
+def forward_replaces_an_item_of_its_batch():
+    def work(net, items):
+        items["x"] = F.normalize(items["x"])
+        return net.body(items["x"])
+
+    net = Model(work, body=mlp(6, 6))
+
+    def loss(step):
+        items = {"x": batch()}
+        return F.mse_loss(net(items), items["x"])
+
+    return train(net, loss=loss)
+
+
+def stacked_cells(net, inputs, states):
+    for at, cell in enumerate(net.cells):
+        inputs = states[at] = cell(inputs, states[at])
+    return net.last(inputs)
+
+
+@case(replays=0)
+def forward_updates_a_list_of_states():
+    net = Model(stacked_cells, cells=nn.ModuleList(nn.GRUCell(6, 6) for _ in range(2)), last=nn.Linear(6, 3))
+
+    def loss(step):
+        states = [batch() * 0, batch() * 0]
+        return sum(error(net(batch(), states)) for _ in range(4))
+
+    return train(net, loss=loss)
+
+
+@case(replays=0)
+def rollout_updates_a_list_of_states():
+    class Agent(Model):  # a class that has been trained is not replayed without gradients
+        pass
+
+    net = Agent(stacked_cells, cells=nn.ModuleList(nn.GRUCell(6, 6) for _ in range(2)), last=nn.Linear(6, 3))
+    states = [batch() * 0, batch() * 0]
+    with torch.no_grad():
+        return [net(batch(), states) for _ in range(STEPS)]
+
+
+@case()
+def results_are_stored_in_the_batch_and_a_head_joins():
+    net = Model(lambda net, items: (net.main(items["x"]), net.extra(items["x"])), main=mlp(), extra=mlp())
+
+    def loss(step):
+        items = {"x": batch()}
+        items["main"], items["extra"] = net(items)
+        return error(items["main"]) + (error(items["extra"]) if step >= 15 else 0)
+
+    return train(net, loss=loss)
+
+
+@case()
+def fast_weights_as_attributes_after_pretraining():
+    def work(net, inputs):
+        weight = net.last.weight
+        return F.linear(net.body(inputs), weight if weight.fast is None else weight.fast)
+
+    net = Model(work, body=mlp(), last=nn.Linear(3, 3, bias=False))
+    weight = net.last.weight
+
+    def loss(step):
+        weight.fast = None
+        if step >= 10:
+            weight.fast = weight - 0.5 * torch.autograd.grad(error(net(batch())), weight)[0]
+        return error(net(batch()))
+
+    return train(net, loss=loss)
+
+
+@case()
+def option_on_a_parameter():
+    net = Model(lambda net, x: net.body(x) * net.body[0].weight.scale, body=mlp())
+    return train(net, before=lambda step: setattr(net.body[0].weight, "scale", 1 / (1 + step // 10)))
+
+
+@case(replays=0)
+def results_alias_and_one_is_edited():
+    net = Model(lambda net, x: ((out := net.body(x)), out[:, :2]), body=mlp())
+
+    def loss(step):
+        whole, part = net(batch())
+        whole /= 2
+        return error(whole) + error(part)
+
+    return train(net, loss=loss)
+
+
+@case(replays=0)
+def result_aliases_a_detached_one():
+    net = Model(lambda net, x: ((out := net.body(x)), out.detach()), body=mlp())
+
+    def loss(step):
+        logits, scores = net(batch())
+        logits /= 2
+        return error(logits) * scores.abs().mean()
+
+    return train(net, loss=loss)
+
+
+@case()
+def input_buffer_is_refilled_and_a_head_joins():
+    net, inputs = Model(lambda net, x: (net.main(x / 2), net.extra(x / 2)), main=mlp(), extra=mlp()), batch()
+
+    def loss(step):
+        main, extra = net(inputs)
+        inputs.copy_(batch())
+        return error(main) + (error(extra) if step >= 15 else 0)
+
+    return train(net, loss=loss)
+
+
+@case(replays=5)
+def layer_is_frozen_between_two_backward_passes():
+    net = two_heads()
+
+    def loss(step):
+        main, extra = net.requires_grad_(True)(batch())
+        if step < 12:
+            return error(main) + error(extra)
+        error(main).backward()
+        net.main.requires_grad_(False)
+        return error(extra)
+
+    return train(net, loss=loss)
+
+
+@case(replays=1)
+def batched_gradients_for_surgery():
+    net, losses = mlp(), []
+    trainer, weights = sgd(net), list(net.parameters())
+    for _ in range(STEPS):
+        tasks = (net(batch()) - 1).square().mean(0)
+        rows = torch.autograd.grad(tasks, weights, torch.eye(3, device=DEVICE), is_grads_batched=True)
+        for one, row in zip(weights, rows, strict=True):
+            one.grad = row.mean(0)
+        trainer.step()
+        losses.append(tasks.detach())
+    return result(losses, net)
+
+
+@case()
+def vectorized_jacobian_now_and_then():
+    net, seen = mlp(), []
+
+    def before(step):
+        seen.append(torch.autograd.functional.jacobian(net, batch(), vectorize=True))
+
+    return train(net, before=before) + seen
+
+
+@case(replays=0)
+def forward_mode_derivative_without_gradients():
+    class Field(Model):
+        pass
+
+    net, seen, dual = Field(lambda net, x: net.body(x), body=mlp()), [], torch.autograd.forward_ad
+    for _ in range(STEPS):
+        with torch.no_grad(), dual.dual_level():
+            seen.append(dual.unpack_dual(net(dual.make_dual(batch(), batch()))).tangent.clone())
+    return seen
+
+
+@dataclasses.dataclass
+class Output(collections.OrderedDict):
+    loss: object = None
+    logits: object = None
+
+    def __post_init__(self):
+        for field in dataclasses.fields(self):
+            self[field.name] = getattr(self, field.name)
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        super().__setattr__(key, value)
+
+
+@case()
+def output_with_loss_and_logits():
+    net = Model(lambda net, x: Output(error(logits := net.body(x)), logits), body=normed())
+
+    def loss(step):
+        out = net(batch())
+        out.logits /= 2
+        return out.loss + out["logits"].square().mean()
+
+    return train(net, loss=loss)
+
+
+@dataclasses.dataclass
+class Posterior:
+    moments: object
+
+    def __post_init__(self):
+        self.mean, self.logvar = self.moments.chunk(2, 1)
+        self.std = (0.5 * self.logvar).exp()
+
+
+@case(replays=0)
+def dataclass_result_with_derived_attributes():
+    net = Model(lambda net, x: Posterior(net.body(x)), body=mlp(6, 4))
+    return train(net, loss=lambda step: error((out := net(batch())).moments) + error(out.std))
+
+
+@case()
+def empty_container_in_the_result_is_filled():
+    net = Model(lambda net, x: (net.body(x), {}, []), body=mlp())
+
+    def loss(step):
+        out, logs, extras = net(batch())
+        extras.append(out.detach().abs().mean())
+        return error(out) * sum(extras)
+
+    return train(net, loss=loss)
+
+
+def vae_work(net, inputs):
+    mean, logvar = net.encode(inputs).chunk(2, 1)
+    code = mean + torch.randn_like(mean) * (0.5 * logvar).exp()
+    return net.decode(code), mean, logvar, code
+
+
+def vae_loss(net, step):
+    inputs = batch()
+    out, mean, logvar, _ = net(inputs)
+    return F.mse_loss(out, inputs) + (step >= 8) * (mean.square() + logvar.exp() - logvar).mean()
+
+
+@case()
+def vae():
+    net = Model(vae_work, encode=mlp(6, 4), decode=mlp(2, 6))
+    return train(net, loss=lambda step: vae_loss(net, step))
+
+
+@case(replays=5)
+def vae_with_late_adaptive_weight_and_second_order():
+    net = Model(vae_work, encode=mlp(6, 4), decode=mlp(2, 6))
+
+    def loss(step):
+        value = vae_loss(net, step)
+        if step >= 12:
+            slopes = torch.autograd.grad(value, list(net.parameters()), create_graph=True)
+            value = value + sum(one.square().sum() for one in slopes) * 0.1
+        return value
+
+    return train(net, loss=loss)
+
+
+@case()
+def truncated_bptt():
+    net = Model(
+        lambda net, x, h: (net.last((r := net.cells(x, h))[0]), r[1]), cells=nn.LSTM(6, 5), last=nn.Linear(5, 3)
+    )
+    state = [None]
+
+    def loss(step):
+        total, hidden = 0, state[0]
+        for _ in range(3):
+            out, hidden = net(batch()[:, None], hidden)
+            total = total + error(out)
+        state[0] = tuple(one.detach() for one in hidden)
+        return total
+
+    return train(net, loss=loss)
+
+
+@case()
+def sharpness_aware():
+    net = normed()
+
+    def loss(step):
+        inputs = batch()
+        error(net(inputs)).backward()
+        old = [one.data.clone() for one in net.parameters()]
+        for one in net.parameters():
+            one.data.add_(one.grad, alpha=0.05)
+        net.zero_grad()
+        error(net(inputs)).backward()
+        for one, value in zip(net.parameters(), old, strict=True):
+            one.data.copy_(value)
+        return torch.zeros((), requires_grad=True)
+
+    return train(net, loss=loss)
+
+
+@case(tolerance=2e-3)
+def lbfgs():
+    net, inputs = mlp(), batch()
+    trainer = torch.optim.LBFGS(net.parameters(), 0.1, max_iter=3)
+
+    def closure():
+        trainer.zero_grad()
+        (value := error(net(inputs))).backward()
+        return value
+
+    return result([trainer.step(closure) for _ in range(8)], net)
+
+
+@case()
+def gradient_surgery_and_state_edits():
+    net = mlp()
+    trainer, weights = torch.optim.Adam(net.parameters(), 0.01), list(net.parameters())
+    for step in range(STEPS):
+        out = net(batch())
+        first, second = (torch.autograd.grad(error(out[:, at]), weights, retain_graph=not at) for at in (0, 1))
+        for one, a, b in zip(weights, first, second, strict=True):
+            one.grad = a.sub_(b * (a * b).sum().clamp(max=0)).add_(b)
+        trainer.step()
+        if step % 7 == 6:
+            trainer.state[weights[0]]["exp_avg"] = torch.zeros_like(weights[0])
+            trainer.state[weights[1]]["step"].zero_()
+            del trainer.state[weights[2]]
+    return result([], net)
+
+
+@case()
+def betas_edited_in_a_list():
+    net = mlp()
+    trainer = torch.optim.Adam([{"params": net.parameters(), "betas": [0.9, 0.999]}], 0.01)
+    return train(
+        net, trainer=trainer, before=lambda step: trainer.param_groups[0]["betas"].__setitem__(0, 0.9 - step / 40)
+    )
+
+
+@case(replays=4)
+def maml_with_functional_call_after_pretraining():
+    net = mlp()
+
+    def loss(step):
+        own = dict(net.named_parameters())
+        if step >= 10:
+            slopes = torch.autograd.grad(error(net(batch())), list(own.values()), create_graph=True)
+            own = {name: one - 0.1 * slope for (name, one), slope in zip(own.items(), slopes, strict=True)}
+        return error(torch.func.functional_call(net, own, batch()))
+
+    return train(net, loss=loss)
+
+
+@case(replays=0)
+def distillation_with_stored_features():
+    def work(net, inputs):
+        net.features = net.body(inputs)
+        return net.head(net.features)
+
+    student, teacher = (Model(work, body=mlp(), head=mlp(3)) for _ in range(2))
+
+    def loss(step):
+        inputs = batch()
+        with torch.no_grad():
+            target = teacher(inputs)
+        return error(student(inputs) - target) + error(student.features - teacher.features)
+
+    return train(student, loss=loss)
+
+
+@case(replays=0)
+def policy_with_a_distribution():
+    def work(net, inputs):
+        choice = torch.distributions.Normal(net.body(inputs), 1.0, validate_args=False)
+        return (action := choice.sample()), choice.log_prob(action)
+
+    net = Model(work, body=mlp())
+    return train(net, loss=lambda step: ((out := net(batch()))[1] * out[0].square()).mean())
+
+
+@case(replays=1)
+def critic_learns_every_fourth_step():
+    net, values = two_heads(), []
+    critic = sgd(net.extra)
+
+    def loss(step):
+        action, value = net(batch())
+        values.append(value)
+        if step % 4 == 3:
+            critic.zero_grad()
+            error(torch.cat(values)).backward()
+            critic.step()
+            values.clear()
+        return error(action)
+
+    return train(net, loss=loss, trainer=sgd(net.main))
+
+
+@case(replays=1)
+def critic_learns_every_eighth_step_from_kept_values():
+    net, values = two_heads(), []
+    critic = sgd(net.extra)
+
+    def before(step):
+        if step % 8 == 7:
+            critic.zero_grad()
+            error(torch.cat(values)).backward()
+            critic.step()
+            values.clear()
+
+    def loss(step):
+        action, value = net(batch())
+        values.append(value)
+        return error(action)
+
+    return train(net, loss=loss, before=before, trainer=sgd(net.main))
+
+
+@case()
+def dataclass_result_with_a_derived_metric():
+    @dataclasses.dataclass
+    class Scores:
+        logits: object
+
+        def __post_init__(self):
+            self.confidence = self.logits.detach().softmax(1).amax(1).mean()
+
+    net, seen = Model(lambda net, x: Scores(net.body(x)), body=mlp()), []
+
+    def loss(step):
+        out = net(batch())
+        seen.append(out.confidence)
+        return error(out.logits)
+
+    return train(net, loss=loss) + seen
+
+
+@case()
+def metrics_dict_in_the_result_is_filled_and_kept():
+    net, history = Model(lambda net, x: (net.body(x), {"kind": "plain"}), body=mlp()), []
+
+    def loss(step):
+        out, logs = net(batch())
+        logs["loss"] = error(out).item()
+        history.append(logs)
+        return error(out)
+
+    return train(net, loss=loss) + [torch.tensor([logs["loss"] for logs in history])]
+
+
+def held_bytes(keep):
+    sizes = []
+    for settings in ({}, {"cuda_graphs": True}):
+        kept = []
+
+        def run(kept=kept):
+            net = nn.Sequential(nn.Linear(6, 256), nn.Linear(256, 256), nn.Linear(256, 3)).to(DEVICE)
+            return train(net, before=lambda step: step and kept.extend(keep(net)))
+
+        outcome(run, settings)
+        sizes.append(sum({one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in kept}.values()))
+    return None if sizes[1] <= 2 * sizes[0] else f"{sizes[1]} bytes are held in place of {sizes[0]}"
+
+
+@check
+def history_of_one_small_gradient():
+    return held_bytes(lambda net: [net[2].bias.grad.detach()])
+
+
+@check
+def deep_copies_of_gradients():
+    return held_bytes(lambda net: [copy.deepcopy(one.grad) for one in net.parameters()])
+
+
+@check
+def summed_losses_keep_no_graph_after_release():
+    net, total = mlp(), [0]
+
+    def loss(step):
+        value = error(net(batch()))
+        total[0] = total[0] + value
+        return value
+
+    outcome(lambda: train(net, loss=loss), {"cuda_graphs": True})
+    lanes = [weakref.ref(one._lane) for kind in net._compiled_call_impl._graphs._kinds.values() for one in kind.passes]
+    model.release_all()
+    gc.collect()
+    return None if lanes and not any(lane() for lane in lanes) else "the graphs outlive release_all()"
+
+
+def is_freed(run):
+    for settings in ({"fused_optimizer": True}, {"fused_optimizer": True, "cuda_graphs": True}):
+        references = []
+        outcome(lambda references=references: run(references), settings)
+        gc.collect(), gc.collect()
+        if references[0]() is not None:
+            return f"the weights are never freed with {settings}"
+
+
+@check
+def model_that_keeps_its_last_result_is_freed():
+    def run(references):
+        net = two_heads()
+        references.append(weakref.ref(net))
+
+        def loss(step):
+            net.latest = net(batch())
+            return error(net.latest[0])
+
+        return train(net, loss=loss)
+
+    return is_freed(run)
+
+
+@check
+def optimizer_that_knows_its_schedule_is_freed():
+    def run(references):
+        net = mlp()
+        references.append(weakref.ref(net[0].weight))
+        trainer = sgd(net)
+        trainer.schedule = torch.optim.lr_scheduler.StepLR(trainer, 10)
+        return train(net, trainer=trainer)
+
+    return is_freed(run)
+
+
+if __name__ == "__main__":
+    report(CHECKS)
