@@ -75,8 +75,7 @@ std::string advice_beyond_batch(const RuleInput& input, const MemoryAccountNote&
     if (const auto plain = last_note<PlainCallsNote>(input.rank); plain && plain->is_last_usual()) {
       return "The call that failed ran without gradients, and others with its batch size had just passed. If the "
              "script keeps their outputs, reduce each to what it needs, or move it off the GPU. Otherwise this input "
-             "is "
-             "larger: shorten it, or use smaller batches.";
+             "is larger: shorten it, or use smaller batches.";
     }
     return fmt::format("The call that failed ran without gradients, and was given a batch of {}. Give it {} inputs.",
                        format_count(*batch), batch > 1 ? "smaller batches, or smaller" : "smaller or shorter");

@@ -147,6 +147,13 @@ TEST(TransferBound, NeverAdvisesOnMpsWhatCanCorruptData) {
   EXPECT_THAT(large_copies("mps").first().advice, AllOf(Not(HasSubstr("non_blocking")), Not(HasSubstr("pin_memory"))));
 }
 
+TEST(TransferBound, AFewBytesThatLeaveTheGpuIdleAreBetterMadeThere) {
+  Scenario s("cuda");
+  s.steps(100, {{kTransfer, 20}, {kForward, 20}}, [](Step& step, int) { step.transfer_idle_ns = ms(15); });
+  s.busy(0.55).site(21, kTransfer, "to", 1, 20, 15, 8);
+  EXPECT_THAT(s.first().advice, AllOf(HasSubstr("Make the tensor on the GPU"), Not(HasSubstr("uint8"))));
+}
+
 TEST(TransferBound, ASmallCopyThatWaitsForTheGpuIsFree) {
   Scenario s("mps");
   s.steps(100, {{kTransfer, 35}, {kForward, 5}}).site(21, kTransfer, "to", 1, 35, 0, 4 * kKiB).busy(0.8);
