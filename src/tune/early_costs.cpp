@@ -9,7 +9,6 @@ namespace torchpulse::tune {
 namespace {
 
 constexpr double kShareOfTheBudget = 0.2;
-constexpr double kUnlikeEpochs = 1.25;
 constexpr int64_t kStepsWithKnownShapes = 80;
 
 }  // namespace
@@ -20,7 +19,7 @@ void EarlyCosts::learn(Lab& lab, Measurement& baseline, Plan plan) {
   const auto cost_s = cost_of_all_shapes_s(baseline);
   if (cost_s && !baseline.script_ended && *cost_s <= kMargin * most_s_) {
     plan.least_s = plan.most_s = std::min(kMargin * *cost_s + plan.most_s, most_s_);
-    if (plan.most_s > baseline.timed_s && lab.has_time_for(2 * (baseline.process_s + plan.most_s))) {
+    if (plan.most_s > baseline.timed_s && lab.remaining_s() >= 2 * (baseline.process_s + plan.most_s)) {
       Measurement longer = lab.run_to_a_stop(trial_name({}) + ", until its shapes repeat", {}, plan);
       if (longer.ok() && (longer.script_ended || !cost_of_all_shapes_s(longer))) baseline = std::move(longer);
     }
@@ -28,11 +27,10 @@ void EarlyCosts::learn(Lab& lab, Measurement& baseline, Plan plan) {
   Measurement run = baseline;
   set_new_shapes_aside(run);
   shapes_run_out_ = run.new_shapes.count > 0 && !cost_of_all_shapes_s(baseline);
-  if (shapes_run_out_) reach_step_ = step_with_known_shapes(run, kStepsWithKnownShapes);
-  const double ratio = first_epoch_ratio(run).value_or(1);
-  first_epoch_differs_ = std::max(ratio, 1 / ratio) >= kUnlikeEpochs;
-  if (first_epoch_differs_) reach_step_ = std::max(reach_step_, *run.facts.first_epoch_steps + kStepsOfASecondEpoch);
-  reach_s_ = run.timed_s;
+  if (shapes_run_out_) least_steps_ = steps_until_known_shapes(run, kStepsWithKnownShapes);
+  first_epoch_differs_ = has_unlike_epochs(run);
+  if (first_epoch_differs_) least_steps_ = std::max(least_steps_, *run.facts.first_epoch_steps + kComparedSteps);
+  baseline_s_ = run.timed_s;
 }
 
 void EarlyCosts::set_aside(Measurement& run) {
@@ -47,9 +45,9 @@ void EarlyCosts::extend(Plan& plan, std::optional<int64_t> script_steps) const {
     plan.least_steps = std::max(plan.least_steps, *script_steps + 1 - plan.warmup_steps);
     plan.most_s = std::max(plan.most_s, 0.5 * most_s_);
   }
-  if (reach_step_ == 0) return;
-  plan.least_steps = std::max(plan.least_steps, reach_step_ - plan.warmup_steps);
-  plan.most_s = std::max(plan.most_s, 1.5 * reach_s_);
+  if (least_steps_ == 0) return;
+  plan.least_steps = std::max(plan.least_steps, least_steps_);
+  plan.most_s = std::max(plan.most_s, 1.5 * baseline_s_);
 }
 
 double EarlyCosts::step_s(const Measurement& run, std::optional<int64_t> script_steps) const {

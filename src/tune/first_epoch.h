@@ -5,13 +5,13 @@
 
 namespace torchpulse::tune {
 
-// python/torchpulse/_trial/observer.py has it too.
-constexpr int64_t kStepsOfASecondEpoch = 20;
+// The first that are timed, and the same ones of the second epoch. python/torchpulse/_trial/observer.py has it too.
+constexpr int64_t kComparedSteps = 20;
 
-// Its mean step over a later one, if the run has timed enough of both.
-std::optional<double> first_epoch_ratio(const Measurement& run);
+// Whether most of those steps differ clearly.
+bool has_unlike_epochs(const Measurement& run);
 
-// Moves the difference from the run's step times to Measurement::first_epoch.
+// Moves the difference from the run's step times to Measurement::first_epoch, if it has timed enough of both.
 void set_first_epoch_aside(Measurement& run);
 
 }  // namespace torchpulse::tune

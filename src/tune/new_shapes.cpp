@@ -16,6 +16,8 @@ struct TimedStep {
   size_t index;  // in step_times_s
   uint32_t shape;
   bool is_new;
+  // It comes again after another. Only that is like a first time: a script that moves on to a new size may pause there.
+  bool is_back;
 };
 
 std::vector<TimedStep> timed_steps(const Measurement& run) {
@@ -24,7 +26,8 @@ std::vector<TimedStep> timed_steps(const Measurement& run) {
   const auto warmup = static_cast<size_t>(run.warmup_steps);
   for (size_t i = 0; i < std::min(run.shapes.size(), warmup + run.step_times_s.size()); ++i) {
     const bool is_new = seen.insert(run.shapes[i]).second;
-    if (i >= warmup) steps.push_back({i - warmup, run.shapes[i], is_new});
+    if (i >= warmup)
+      steps.push_back({i - warmup, run.shapes[i], is_new, !is_new && i > 0 && run.shapes[i] != run.shapes[i - 1]});
   }
   return steps;
 }
@@ -43,7 +46,9 @@ double likely_shapes(const Measurement& run) {
 std::optional<double> cost_of_all_shapes_s(const Measurement& run) {
   const std::vector<TimedStep> steps = timed_steps(run);
   Times fresh, known;
-  for (const TimedStep& step : steps) (step.is_new ? fresh : known).push_back(run.step_times_s[step.index]);
+  for (const TimedStep& step : steps) {
+    if (step.is_new || step.is_back) (step.is_new ? fresh : known).push_back(run.step_times_s[step.index]);
+  }
   const bool go_on =
       std::any_of(steps.begin() + std::ssize(steps) / 2, steps.end(), [](auto& step) { return step.is_new; });
   if (fresh.size() < kFewestShapes || known.empty() || !go_on) return std::nullopt;
@@ -58,7 +63,7 @@ void set_new_shapes_aside(Measurement& run) {
   const std::vector<TimedStep> steps = timed_steps(run);
   std::map<uint32_t, Times> later;
   for (const TimedStep& step : steps) {
-    if (!step.is_new) later[step.shape].push_back(run.step_times_s[step.index]);
+    if (step.is_back) later[step.shape].push_back(run.step_times_s[step.index]);
   }
   std::vector<double> ratios, extras;
   for (const TimedStep& step : steps) {
@@ -85,11 +90,11 @@ void set_new_shapes_aside(Measurement& run) {
   run.new_shapes = found;
 }
 
-int64_t step_with_known_shapes(const Measurement& run, int64_t count) {
+int64_t steps_until_known_shapes(const Measurement& run, int64_t count) {
   for (const TimedStep& step : timed_steps(run)) {
-    if (!step.is_new && --count == 0) return run.warmup_steps + static_cast<int64_t>(step.index) + 1;
+    if (!step.is_new && --count == 0) return static_cast<int64_t>(step.index) + 1;
   }
-  return run.steps;
+  return run.steps - run.warmup_steps;
 }
 
 }  // namespace torchpulse::tune

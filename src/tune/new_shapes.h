@@ -13,7 +13,7 @@ std::optional<double> cost_of_all_shapes_s(const Measurement& run);
 // Moves the cost from the run's step times to Measurement::new_shapes, if later steps of the same shapes prove it.
 void set_new_shapes_aside(Measurement& run);
 
-// The step by which `count` of the timed steps had had a known shape, or else the last.
-int64_t step_with_known_shapes(const Measurement& run, int64_t count);
+// How many timed steps it took until `count` of them had had a known shape, or else all of them.
+int64_t steps_until_known_shapes(const Measurement& run, int64_t count);
 
 }  // namespace torchpulse::tune

@@ -20,7 +20,7 @@ from torchpulse._trial.in_a_loop import is_in_a_loop
 from torchpulse._trial.loader_facts import loader_facts
 
 _ATTENTION = re.compile(r"ScaledDotProduct(Cudnn|Flash|Efficient)Attention(?!ForCpu)")
-_STEPS_OF_A_SECOND_EPOCH = 20  # as src/tune/first_epoch.h has it
+_COMPARED_STEPS = 20  # as src/tune/first_epoch.h has it
 
 
 class Observer:
@@ -88,7 +88,8 @@ class Observer:
             self._short_lived[id(loader)] += 1
         if self._training and self._loader is not None:
             self._has_ended_an_epoch = True
-            if self._first_epoch_steps is None and loader.dataset is self._loader.dataset:
+            is_next = loader.dataset is self._loader.dataset and not self._steps_to_the_epochs_end()
+            if is_next and self._first_epoch_steps is None:
                 self._first_epoch_steps = len(self._losses) - 1
         if not self._training or self._loader is None:
             self._iterators.append((weakref.ref(iterator), loader))
@@ -134,10 +135,10 @@ class Observer:
         left = self._steps_to_the_epochs_end()
         return self._calls_before_training > 2 if left is None else left <= steps
 
-    def has_just_begun_a_second_epoch(self) -> bool:
+    def has_just_begun_a_second_epoch(self, warmup_steps: int) -> bool:
         """Its steps may be unlike the first one's."""
         first = self._first_epoch_steps
-        return first is not None and len(self._losses) - 1 < first + _STEPS_OF_A_SECOND_EPOCH
+        return first is not None and len(self._losses) - 1 < first + warmup_steps + _COMPARED_STEPS
 
     def latest_loss(self) -> float | None:
         return next((sum(map(float, step)) for step in self._losses[-2:] if step), None)

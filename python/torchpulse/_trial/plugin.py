@@ -149,7 +149,7 @@ class _Trial:
         enough = count >= plan["least_steps"] and seconds >= plan["least_s"]
         if not enough and (count < 3 or seconds < plan["most_s"]):
             return False
-        if seconds < 2 * plan["pause_wait_s"] and self._observer.has_just_begun_a_second_epoch():
+        if seconds < 2 * plan["pause_wait_s"] and self._observer.has_just_begun_a_second_epoch(self._steps - count):
             return False
         time_left = plan["pause_wait_s"] - seconds
         return self._has_paused or time_left <= 0 or not self._observer.expects_pause(time_left * count / seconds)

@@ -348,6 +348,32 @@ TEST(Search, AFirstEpochCountsForItsPartOfAShortRun) {
   EXPECT_NEAR(script.tune(120).gain.factor, (0.004 + 0.002) / (0.001 + 0.002), 0.02);
 }
 
+// Epochs of 60 steps that are all alike. `extra_s` is by a step's place in its epoch.
+Result tune_with_equal_epochs(const std::function<double(size_t)>& extra_s, bool resizes = false) {
+  constexpr size_t kSteps = 60;
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}, .epoch_steps = kSteps};
+  script.twist = [&](auto&, auto&, Measurement& run) {
+    for (auto step = static_cast<size_t>(run.warmup_steps); step < run.shapes.size(); ++step) {
+      run.step_times_s[step - static_cast<size_t>(run.warmup_steps)] += extra_s(step % kSteps);
+      run.timed_s += extra_s(step % kSteps);
+    }
+    for (size_t step = 0; resizes && step < run.shapes.size(); ++step)
+      run.shapes[step] = static_cast<uint32_t>(1 + step / kSteps);
+  };
+  return script.tune(120);
+}
+
+TEST(Search, WhatEachEpochPaysIsNoEarlyCost) {
+  const std::vector<std::function<double(size_t)>> patterns = {
+      [](size_t place) { return place == 0 ? 0.18 : 0; },               // a short checkpoint
+      [](size_t place) { return 0.001 * static_cast<double>(place); },  // sorted batches
+      [](size_t place) { return place % 2 == 0 ? 0.05 : 0; },           // two workers
+  };
+  for (const auto& pattern : patterns) EXPECT_EQ(tune_with_equal_epochs(pattern).baseline.first_epoch.count, 0);
+  const Result resized = tune_with_equal_epochs([](size_t place) { return place == 0 ? 1.5 : 0; }, true);
+  EXPECT_NEAR(resized.gain.factor, (0.01 + 1.5 / 60) / (0.005 + 1.5 / 60), 0.01);
+}
+
 TEST(Search, AColdFirstProcessIsNoMeasureOfTheScript) {
   SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 2}}};
   script.twist = [&](auto&, auto&, Measurement& run) { run.timed_s *= script.processes.size() == 1 ? 4 : 1; };

@@ -94,7 +94,7 @@ struct SimulatedScript {
       const bool is_enough =
           (timed >= plan.least_steps && run.timed_s >= plan.least_s) || (timed >= 3 && run.timed_s >= plan.most_s);
       if (epoch_steps > 0 && run.steps > epoch_steps) run.facts.first_epoch_steps = epoch_steps;
-      if (epoch_steps > 0) awaits_pause = run.steps < epoch_steps + kStepsOfASecondEpoch;
+      if (epoch_steps > 0) awaits_pause = run.steps < epoch_steps + run.warmup_steps + kComparedSteps;
       if (run.steps == plan.last_step || (is_enough && !(awaits_pause && run.timed_s < plan.pause_wait_s))) break;
     }
     if (shapes > 1) run.facts.shapes = std::ssize(seen);
