@@ -30,6 +30,9 @@ void EarlyCosts::learn(Lab& lab, Measurement& baseline, Plan plan) {
   if (shapes_run_out_) least_steps_ = steps_until_known_shapes(run, kStepsWithKnownShapes);
   first_epoch_differs_ = has_unlike_epochs(run);
   if (first_epoch_differs_) least_steps_ = std::max(least_steps_, *run.facts.first_epoch_steps + kComparedSteps);
+  if (first_epoch_differs_) set_first_epoch_aside(run);
+  lighter_by_s_ = std::max(-run.first_epoch.each_s(), 0.0);
+  epoch_steps_ = run.facts.first_epoch_steps.value_or(0);
   baseline_s_ = run.timed_s;
 }
 
@@ -38,6 +41,10 @@ void EarlyCosts::set_aside(Measurement& run) {
   has_dear_shapes_ |= cost_of_all_shapes_s(run).has_value();
   set_new_shapes_aside(run);
   if (first_epoch_differs_) set_first_epoch_aside(run);
+  // A run that was too slow to leave a light first epoch must not seem fast for that.
+  if (const int64_t light = std::min(run.steps, epoch_steps_) - run.warmup_steps;
+      run.first_epoch.count == 0 && light > 0 && lighter_by_s_ > 0)
+    run.first_epoch = {light, -lighter_by_s_ * static_cast<double>(light)};
 }
 
 void EarlyCosts::extend(Plan& plan, std::optional<int64_t> script_steps) const {
@@ -58,7 +65,7 @@ double EarlyCosts::step_s(const Measurement& run, std::optional<int64_t> script_
   const int64_t steps = run.script_ended ? run.steps : std::max(*script_steps, run.steps);
   const int64_t shapes = run.script_ended ? run.facts.shapes : most_shapes_;
   const double total_s = run.new_shapes.each_s() * static_cast<double>(shapes - 1) +
-                         run.first_epoch.each_s() * static_cast<double>(run.facts.first_epoch_steps.value_or(0));
+                         run.first_epoch.each_s() * static_cast<double>(epoch_steps_);
   return total_s / static_cast<double>(steps - 1);
 }
 

@@ -22,8 +22,9 @@ class EarlyCosts {
   bool shapes_run_out() const { return shapes_run_out_; }
 
  private:
-  int64_t least_steps_ = 0, most_shapes_ = 0;
+  int64_t least_steps_ = 0, most_shapes_ = 0, epoch_steps_ = 0;
   double baseline_s_ = 0, most_s_ = 0;
+  double lighter_by_s_ = 0;  // a step of the baseline's first epoch
   bool shapes_run_out_ = false, has_dear_shapes_ = false, first_epoch_differs_ = false;
 };
 

@@ -32,8 +32,7 @@ std::optional<std::string> remark_on_reach(Standings& standings, const Result& r
         (*facts.steps_to_epoch_end + static_cast<double>(result.baseline.steps)) * result.baseline_step_s;
     return fmt::format(
         "The gain is that of the first epoch's steps. An evaluation after it would lower the gain, and later epochs "
-        "may "
-        "differ. To see that, use {}.",
+        "may differ. To see that, use {}.",
         budget_option(1.1 * epoch_s / kShareForAPause));
   }
   if (result.script_steps || facts.infers) return std::nullopt;
@@ -62,8 +61,7 @@ std::optional<std::string> remark_on_shapes(Standings& standings, const Result& 
       setting<bool>(result.recipe.settings, "cudnn_benchmark") != false)
     return std::nullopt;
   return "The times include a cost that each new shape of input has only once. So the gain will differ in a longer "
-         "run, "
-         "whose shapes come again.";
+         "run, whose shapes come again.";
 }
 
 std::optional<std::string> remark_on_budget(const Lab& lab, Standings& standings, const Result& result,

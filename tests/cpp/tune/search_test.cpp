@@ -342,6 +342,12 @@ TEST(Search, LaterEpochsStandForALongRun) {
   }
 }
 
+TEST(Search, ARunThatStaysInALightFirstEpochIsNoFasterForThat) {
+  SimulatedScript script{
+      .step_s = 0.2, .speedups = {{"precision=bf16", 0.6}}, .epoch_steps = 100, .first_epoch_s = -0.19};
+  EXPECT_EQ(settings_text(script.tune(120).recipe.settings), "");
+}
+
 TEST(Search, AFirstEpochCountsForItsPartOfAShortRun) {
   SimulatedScript script{
       .step_s = 0.004, .steps = 320, .speedups = {{"precision=bf16", 4}}, .epoch_steps = 80, .first_epoch_s = 0.008};
