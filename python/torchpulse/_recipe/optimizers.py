@@ -1,6 +1,7 @@
 """Switches Adam, AdamW and SGD to their fused kernels, for each step in which those compute the same."""
 
 import weakref
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ ALSO_FOR = ("cuda_graphs",)  # only a fused step is replayed
 
 # The first release with the kernel.
 _FUSED_SINCE = {"cuda": "2.0", "cpu": "2.4", "mps": "2.5"}
+_gradient = attrgetter("grad")
 
 
 def can_fuse(optimizer: Any, group: dict[str, Any]) -> bool:
@@ -65,10 +67,9 @@ def _adds_momentum_buffers(optimizer: Any, group: dict[str, Any]) -> bool:
 def _signature(optimizer: Any, group: dict[str, Any]) -> list[Any]:
     """Changes whenever the answers above may, and costs far less."""
     signature = [id(optimizer.state), len(optimizer.state), group.get("fused"), bool(group.get("momentum"))]
-    for parameter in group["params"]:
-        gradient = parameter.grad
-        is_dense = gradient is not None and gradient.layout is torch.strided
-        signature.append((parameter.data_ptr(), gradient.stride() if is_dense else gradient is None))
+    signature += map(torch.Tensor.data_ptr, group["params"])
+    for gradient in map(_gradient, group["params"]):
+        signature.append(gradient is None or (gradient.layout is torch.strided and gradient.stride()))
     return signature
 
 

@@ -51,7 +51,7 @@ class _Step:
 
 
 def _places_of(optimizer: Any) -> Places:
-    places, tensors = Places(), []
+    places, parameters, states = Places(), [], []
 
     def add(holder: Any, keys: Any, label: str) -> None:
         places.add_size(holder, label)
@@ -67,12 +67,14 @@ def _places_of(optimizer: Any) -> Places:
         if isinstance(betas := group.get("betas"), list):
             add(betas, range(len(betas)), "betas")
         add(group["params"], range(len(group["params"])), "its parameters")
-        tensors += group["params"]
-    add(optimizer.state, list(optimizer.state), "its state")
-    for state in optimizer.state.values():
+        parameters += group["params"]
+    # By its values, since looking a tensor up runs Python.
+    entries = optimizer.state.values()
+    places.add_reading(lambda: hash(tuple(map(id, entries))), "its state")
+    for state in entries:
         add(state, list(state), "its state")
-        tensors += [value for value in state.values() if isinstance(value, torch.Tensor)]
-    places.set_tensors(tensors)
+        states += [value for value in state.values() if isinstance(value, torch.Tensor)]
+    places.set_tensors(parameters, states)
     return places
 
 

@@ -9,7 +9,7 @@ import torch
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _address = torch.Tensor.data_ptr
-_shape = torch.Tensor.size
+_shape = attrgetter("shape")
 _needs_gradient = attrgetter("requires_grad")
 
 
@@ -31,6 +31,7 @@ class Places:
         self._sizes: list[int] = []
         self._container_labels: list[str] = []
         self._readings: list[tuple[Callable[[], Any], Any, str]] = []
+        self._weights: list[Any] = []
         self._tensors: list[Any] = []
         self._addresses: list[int] = []
         self._shapes: list[Any] = []
@@ -53,11 +54,13 @@ class Places:
     def add_reading(self, read: Callable[[], Any], label: str) -> None:
         self._readings.append((read, read(), label))
 
-    def set_tensors(self, tensors: Iterable[Any]) -> None:
-        self._tensors = list(tensors)
+    def set_tensors(self, weights: Iterable[Any], followers: Iterable[Any] = ()) -> None:
+        """Of the `followers`, such as an optimizer's state, only the addresses can change by themselves."""
+        self._weights = list(weights)
+        self._tensors = [*self._weights, *followers]
         self._addresses = list(map(_address, self._tensors))
-        self._shapes = list(map(_shape, self._tensors))
-        self._learning = list(map(_needs_gradient, self._tensors))
+        self._shapes = list(map(_shape, self._weights))
+        self._learning = list(map(_needs_gradient, self._weights))
 
     @contextlib.contextmanager
     def as_they_were(self) -> Iterator[None]:
@@ -83,12 +86,12 @@ class Places:
                         return label
                 self._values = news
             for read, old, label in self._readings:
-                if not _is_same(read(), old):
+                if (new := read()) is not old and not _is_same(new, old):
                     return label
         except (LookupError, AttributeError, ValueError):
             return "a name that is gone"
         if list(map(_address, self._tensors)) != self._addresses:
             return "the memory of a weight"
-        if list(map(_shape, self._tensors)) != self._shapes:
+        if list(map(_shape, self._weights)) != self._shapes:
             return "the shape of a weight"
-        return None if list(map(_needs_gradient, self._tensors)) == self._learning else "which layers are frozen"
+        return None if list(map(_needs_gradient, self._weights)) == self._learning else "which layers are frozen"
