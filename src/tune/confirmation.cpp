@@ -6,8 +6,6 @@ namespace {
 constexpr size_t kMostConfirmingPairs = 5;
 constexpr double kPreciseEnough = 1.08;
 
-size_t fresh_runs(const Trial& trial) { return trial.runs.size() - trial.spent_runs; }
-
 // A small gain gets a pair more, as stopping at the first good look would let noise through.
 bool is_settled(const Gain& gain, size_t pairs) {
   if (pairs < kLeastConfirmingPairs) return false;
@@ -22,10 +20,11 @@ Turns take_turns(Lab& lab, Standings& standings, Trial& winner, double reserve_s
   Trials& trials = standings.trials;
   Trial& baseline = standings.baseline();
   while (true) {
-    const size_t pairs = std::min(fresh_runs(baseline), fresh_runs(winner));
+    const size_t pairs = std::min(trials.fresh_runs(baseline), trials.fresh_runs(winner));
     if (pairs >= kMostConfirmingPairs || (pairs > 0 && is_settled(trials.fair_gain(baseline, winner), pairs)))
       return Turns::done;
-    const bool is_winners_turn = fresh_runs(winner) == 0 || fresh_runs(winner) < fresh_runs(baseline);
+    const bool is_winners_turn =
+        trials.fresh_runs(winner) == 0 || trials.fresh_runs(winner) < trials.fresh_runs(baseline);
     Trial &next = is_winners_turn ? winner : baseline, &other = is_winners_turn ? baseline : winner;
     const int64_t steps = longest_run(other).steps;
     if (!lab.has_time_for(trials.cost_s(next.runs.empty() ? standings.proven() : next, steps) + reserve_s))
@@ -73,7 +72,8 @@ Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
     }
     winner.detail.clear();
     // What is confirmed is worth more than a further gain that only a duel has shown.
-    if (winner.runs.empty() && &standings.proven() != &standings.baseline() && fresh_runs(standings.proven()) > 0) {
+    if (winner.runs.empty() && &standings.proven() != &standings.baseline() &&
+        standings.trials.fresh_runs(standings.proven()) > 0) {
       winner.verdict = Verdict::not_confirmed;
       winner.detail = "no time was left to confirm it";
       continue;
@@ -83,7 +83,8 @@ Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
     // After a retreat, what remains has passed only a check that was just shown not to be enough.
     const bool is_unchecked = has_retreated && winner.runs.size() == old_runs;
     const bool is_doubtful = winner.runs.empty() && gain.factor < kClearGain;
-    if (gain.low() > kLeastSureGain && !is_unchecked && !is_doubtful) return {gain, fresh_runs(winner) > 0};
+    if (gain.low() > kLeastSureGain && !is_unchecked && !is_doubtful)
+      return {gain, standings.trials.fresh_runs(winner) > 0};
     const Trial& kept = is_unchecked ? standings.baseline() : clear_gain_before(standings, winner);
     if (turns == Turns::cut && gain.factor >= kLeastGain) {
       standings.reject_since(kept, Verdict::not_confirmed, "too little time was left to tell its gain from the noise");

@@ -40,6 +40,17 @@ double unseen_restarts_s(const Measurement& run) {
   return kCyclePerStart * run.first_batch_s * static_cast<double>(served) / static_cast<double>(batches);
 }
 
+// A search's first process finds cold caches: those of the disk, and of the kernels that CUDA compiles. The next ones
+// may still be filling them.
+Times without_cold_ones(Times times) {
+  constexpr double kCold = 1.5, kStillWarming = 1.2;
+  for (double factor = kCold; times.size() > 1; factor = kStillWarming) {
+    if (times.front() <= factor * *std::max_element(times.begin() + 1, times.end())) break;
+    times.erase(times.begin());
+  }
+  return times;
+}
+
 }  // namespace
 
 void Trials::measure_baseline() {
@@ -222,6 +233,10 @@ Gain Trials::fair_gain(Trial& rival, Trial& trial) const {
   return gain_from(before, after, rival, trial);
 }
 
+size_t Trials::fresh_runs(const Trial& trial) const {
+  return trial.spent_runs < trial.runs.size() ? step_times(trial, trial.spent_runs).size() : 0;
+}
+
 Gain Trials::gain_from(const Times& before, const Times& after, const Trial& rival, const Trial& trial) const {
   // A machine whose speed wanders within a run is no steadier between runs. On a GPU the host's times do not show it.
   double noise = 0;
@@ -239,12 +254,7 @@ Times Trials::step_times(const Trial& trial, size_t skipped) const {
     const double step_s = pause && is_hiccup(*pause, trial.runs) ? usual_step_s(run) : whole_step_s(run, pause_);
     times.push_back(step_s + early_costs_.step_s(run, script_steps_));
   }
-  // A search's first process finds cold caches: those of the disk, and of the kernels that CUDA compiles.
-  constexpr double kCold = 1.5;
-  if (&trial == &all.front() && times.size() == trial.runs.size() && times.size() > 1 &&
-      times.front() > kCold * *std::max_element(times.begin() + 1, times.end()))
-    times.erase(times.begin());
-  return times;
+  return &trial == &all.front() && times.size() == trial.runs.size() ? without_cold_ones(times) : times;
 }
 
 int64_t prefetched_steps(const Measurement& run, const Settings& settings) {

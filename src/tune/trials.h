@@ -34,6 +34,9 @@ class Trials {
   // By the runs that had no part in choosing the trial, or by all of them if there are none. It sets both step times.
   Gain fair_gain(Trial& rival, Trial& trial) const;
 
+  // How many of its runs can confirm a gain: those that had no part in choosing, and found the caches warm.
+  size_t fresh_runs(const Trial& trial) const;
+
   // If a run has seen the script's end.
   std::optional<int64_t> script_steps() const { return script_steps_; }
   int64_t most_steps_seen() const { return most_steps_; }

@@ -388,6 +388,17 @@ TEST(Search, AColdFirstProcessIsNoMeasureOfTheScript) {
   EXPECT_GT(result.gain.low(), 1.7);
 }
 
+TEST(Search, NorAreThoseThatStillFillTheCaches) {
+  SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 8}}};
+  std::vector<double> slowdowns = {1.4, 2, 4};
+  script.twist = [&](const Settings& settings, auto&, Measurement& run) {
+    if (!settings.empty() || slowdowns.empty()) return;
+    run.timed_s *= slowdowns.back();
+    slowdowns.pop_back();
+  };
+  EXPECT_NEAR(script.tune(200).gain.factor, 8, 1e-6);
+}
+
 TEST(Search, RareCollectionsAreTriedForTheTimeThatTheyTake) {
   SimulatedScript script{.speedups = {{"gc_collect=false", 2}}};
   script.facts.habits = {.collections = 0.02, .collecting = 0.5};
