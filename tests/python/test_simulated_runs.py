@@ -21,7 +21,7 @@ CASES = {
     "checkpoints": (25, {**SLOW_GPU, "latency_us": 3000}, "checkpoint-stall", "torch.save"),
     "images": (12, {"cpu_slowdown": 100}, "input-bound", "for images, labels in loader"),
     "small_batch": (1000, {}, "launch-bound", "loss = F.cross_entropy"),
-    "polyfit": (1500, {}, "launch-bound", ("error = ", "w -= ")),
+    "polyfit": (1500, {"gflops": 200, "bandwidth": 100}, "launch-bound", ("error = ", "w -= ")),
     # Its model is too small for a GPU, which costs more than its calls to CUDA do.
     "cuda_habits": (
         300,
