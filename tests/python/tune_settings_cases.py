@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import torchpulse
+from torchpulse._trial.agreement import Agreement
 
 
 class Probe(nn.Linear):
@@ -201,6 +202,19 @@ def case_channels_last_lets_a_model_write_to_its_argument():
     batch = {"images": torch.ones(2, 3, 4, 4)}
     Filling(3, 1, 1)(batch)
     assert batch["scores"].shape == (2, 1, 4, 4)
+
+
+def case_outputs_are_compared_on_inputs_with_the_scripts_own_strides():
+    class Noting(nn.Linear):
+        def forward(self, *inputs):
+            seen.append([(one.stride(), one.tolist()) for one in inputs])
+            return super().forward(sum(inputs))
+
+    torchpulse.apply({"precision": "bf16"})
+    seen, agreement, model = [], Agreement(), Noting(4, 4)
+    agreement.collect(True)
+    model(torch.randn(3, 5)[:, 1:], torch.randn(4).expand(3, 4), torch.randn(4, 3).t())
+    assert len(agreement.measure()) == 1 and seen[1] == seen[2] == seen[0]
 
 
 def case_cures_hold_against_the_scripts_own_calls():

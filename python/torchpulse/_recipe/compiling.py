@@ -11,10 +11,10 @@ import torch
 
 from torchpulse._guest import patch
 from torchpulse._recipe import status
+from torchpulse._recipe.tensors import keeps_graph
 from torchpulse._recorder.describe import autocast_dtype
 
 _numbers = itertools.count()
-_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 def call(module: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +109,7 @@ class _PlainGraph:
         self, inputs: list[Any], results: dict[int, Any], edges: Any, gradients: Any, arriving: Any
     ) -> tuple[Any, ...] | None:
         if not torch.is_grad_enabled():
-            if not _keeps_graph():
+            if not keeps_graph():
                 inputs.clear()  # with the node's saved tensors: the script may keep its loss for long
             return None
         self._owner.give_up("has its gradients differentiated again, which compiled code does not support")

@@ -15,6 +15,7 @@ from torchpulse._recipe.tensors import gradients_of, map_tensors, tensors_in
 from torchpulse._recorder.describe import autocast_dtype
 
 _MOST_MODELS = 4
+_MOST_SPAN_BYTES = 64 << 20
 _FEWEST_FOR_A_SPREAD = 8
 _ROUNDING = 2.0**-8  # of bfloat16
 
@@ -31,7 +32,13 @@ class _Sample:
 
 
 def _copy(tensor: Any) -> Any:
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    """It keeps strides such as those of `tokens[:, :-1]`. For others, the model would be compiled again."""
+    copy = tensor.detach().clone()
+    if tensor.layout == torch.strided and not tensor.is_nested and copy.stride() != tensor.stride():
+        span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        if tensor.numel() > 0 and span * tensor.element_size() <= max(4 * tensor.nbytes, _MOST_SPAN_BYTES):
+            copy = tensor.detach().as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+    return copy.requires_grad_(tensor.requires_grad)
 
 
 def _shaken(tensor: Any) -> Any:
