@@ -16,23 +16,29 @@ constexpr int64_t kStepsWithKnownShapes = 80;
 void EarlyCosts::learn(Lab& lab, Measurement& baseline, Plan plan) {
   constexpr double kMargin = 2;  // the number of shapes is only a guess
   most_s_ = kShareOfTheBudget * lab.budget_s();
-  const auto cost_s = cost_of_all_shapes_s(baseline);
+  auto cost_s = cost_of_all_shapes_s(baseline);
   if (cost_s && !baseline.script_ended && *cost_s <= kMargin * most_s_) {
     plan.least_s = plan.most_s = std::min(kMargin * *cost_s + plan.most_s, most_s_);
     if (plan.most_s > baseline.timed_s && lab.remaining_s() >= 2 * (baseline.process_s + plan.most_s)) {
       Measurement longer = lab.run_to_a_stop(trial_name({}) + ", until its shapes repeat", {}, plan);
-      if (longer.ok() && (longer.script_ended || !cost_of_all_shapes_s(longer))) baseline = std::move(longer);
+      const auto left_s = cost_of_all_shapes_s(longer);
+      if (longer.ok() && (longer.script_ended || !left_s)) {
+        baseline = std::move(longer);
+        cost_s = left_s;
+      }
     }
   }
   Measurement run = baseline;
   set_new_shapes_aside(run);
-  shapes_run_out_ = run.new_shapes.count > 0 && !cost_of_all_shapes_s(baseline);
+  shapes_run_out_ = run.new_shapes.count > 0 && !cost_s;
   if (shapes_run_out_) least_steps_ = steps_until_known_shapes(run, kStepsWithKnownShapes);
   first_epoch_differs_ = has_unlike_epochs(run);
-  if (first_epoch_differs_) least_steps_ = std::max(least_steps_, *run.facts.first_epoch_steps + kComparedSteps);
-  if (first_epoch_differs_) set_first_epoch_aside(run);
-  lighter_by_s_ = std::max(-run.first_epoch.each_s(), 0.0);
   epoch_steps_ = run.facts.first_epoch_steps.value_or(0);
+  if (first_epoch_differs_) {
+    least_steps_ = std::max(least_steps_, epoch_steps_ + kComparedSteps);
+    set_first_epoch_aside(run);
+  }
+  lighter_by_s_ = std::max(-run.first_epoch.each_s(), 0.0);
   baseline_s_ = run.timed_s;
 }
 

@@ -34,7 +34,7 @@ std::vector<TimedStep> timed_steps(const Measurement& run) {
 
 // How many equally likely shapes would give as many different ones in these steps.
 double likely_shapes(const Measurement& run) {
-  const auto seen = static_cast<double>(std::set(run.shapes.begin(), run.shapes.end()).size());
+  const auto seen = static_cast<double>(run.facts.shapes);
   const auto steps = static_cast<double>(run.shapes.size());
   double shapes = seen;
   while (shapes < steps * steps && shapes * (1 - std::pow(1 - 1 / shapes, steps)) < seen) shapes *= 1.05;

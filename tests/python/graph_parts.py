@@ -70,3 +70,7 @@ def train(*nets, loss=None, before=None, trainer=None):
 def features_and_logits(net, inputs):
     features = net.body(inputs)
     return features, net.head(features)
+
+
+def two_heads():
+    return Model(lambda net, x: (net.main(x), net.extra(x)), main=mlp(), extra=mlp())

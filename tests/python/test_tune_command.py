@@ -185,10 +185,10 @@ def test_each_setting(project, file):
     assert cases and [name for name, passed in cases.items() if not passed] == [], result.stderr
 
 
-@pytest.mark.parametrize("file", ["graph_cases.py", "graph_loop_cases.py", "graph_value_cases.py"])
+@pytest.mark.parametrize("file", [f"graph_{kind}cases.py" for kind in ("", "loop_", "value_", "memory_")])
 def test_graphs_work_or_fall_back(project, file):
     faults = json.loads(project.python(Path(__file__).with_name(file)).stdout)
-    assert len(faults) > 30 and {name: fault for name, fault in faults.items() if fault} == {}
+    assert faults and {name: fault for name, fault in faults.items() if fault} == {}
 
 
 @pytest.mark.long

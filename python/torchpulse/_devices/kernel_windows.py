@@ -22,13 +22,14 @@ class KernelWindows:
 
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
-        self._mode = os.environ.get("TORCHPULSE_GPU_TIMING", "auto")
+        self._is_off = os.environ.get("TORCHPULSE_GPU_TIMING") == "sensors"
+        self._stays_attached = traces_graphs()
         self._tracing = False
         self._last_kernel: Any = None  # an event after the kernels that have not been collected
         self._whole = False  # they are those of whole steps
 
     def _allowed(self) -> bool:
-        if self._mode == "sensors" or KernelWindows.yielded or self._torch.autograd._profiler_enabled():
+        if self._is_off or KernelWindows.yielded or self._torch.autograd._profiler_enabled():
             return False
         return not self._torch.cuda.is_current_stream_capturing()
 
@@ -57,7 +58,7 @@ class KernelWindows:
             return False
         self._collect_if_finished()
         # Detaching waits for every stream, and one of them may wait for another rank, which waits for this one.
-        if self._mode == "kernels" or ranks.joined(self._torch):
+        if self._stays_attached or ranks.joined(self._torch):
             return self._last_kernel is not None
         # A GPU that is never idle hides what an attached CUPTI adds to each launch.
         if self._last_kernel is None and self._torch.cuda.current_stream(self._device).query():
@@ -67,7 +68,7 @@ class KernelWindows:
         return self._last_kernel is not None
 
     def _detach(self) -> None:
-        if self._mode == "kernels":
+        if self._stays_attached:
             _probe.unsubscribe_kernels()
             return
         _probe.detach_kernels()

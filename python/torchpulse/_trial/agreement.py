@@ -31,13 +31,21 @@ class _Sample:
     in_inference_mode: bool
 
 
+def _span(tensor: Any) -> int | None:
+    """The elements from its first to its last, if they are out of order and it is worth copying them all."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_contiguous():
+        return None
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return span if span * tensor.element_size() <= max(4 * tensor.nbytes, _MOST_SPAN_BYTES) else None
+
+
 def _copy(tensor: Any) -> Any:
     """It keeps strides such as those of `tokens[:, :-1]`. For others, the model would be compiled again."""
-    copy = tensor.detach().clone()
-    if tensor.layout == torch.strided and not tensor.is_nested and copy.stride() != tensor.stride():
-        span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        if tensor.numel() > 0 and span * tensor.element_size() <= max(4 * tensor.nbytes, _MOST_SPAN_BYTES):
-            copy = tensor.detach().as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+    copy = tensor.detach()
+    if span := _span(tensor):
+        copy = copy.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+    else:
+        copy = copy.clone()
     return copy.requires_grad_(tensor.requires_grad)
 
 

@@ -65,7 +65,7 @@ def _rebuilt(value: Any, replacements: dict[int, Any]) -> Any:
     return result
 
 
-def overlap(tensors: list[Any]) -> bool:
+def share_elements(tensors: list[Any]) -> bool:
     """Whether two of them have an element in the same memory."""
     sharing = collections.defaultdict(list)
     for tensor in tensors:

@@ -59,7 +59,7 @@ def _written_by(operator: Any, args: Any, kwargs: Any) -> list[Any]:
     return [value for value in tree_leaves(written) if isinstance(value, torch.Tensor)]
 
 
-def _overlaps(tensor: Any) -> bool:
+def _is_expanded(tensor: Any) -> bool:
     return any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
@@ -218,7 +218,7 @@ class Rehearsal:
         self.weights = [tensor for tensor in self.outer if tensor.requires_grad and torch.is_grad_enabled()]
         if not all(weight.is_leaf for weight in self.weights):
             raise Unfit("uses a tensor from an earlier call")
-        writable = [tensor for tensor in self.outer if not _overlaps(tensor)]
+        writable = [tensor for tensor in self.outer if not _is_expanded(tensor)]
         self.written = [tensor for tensor in writable if _storage(tensor) in written]
         # Batch norm changes its statistics, and its operator does not say so.
         self.buffers = [
@@ -233,5 +233,5 @@ class Rehearsal:
         layout.describe(output, results)
         if any(_storage(result) in older for result in results):
             raise Unfit("returns one of its inputs or weights")
-        if layout.overlap(results):
+        if layout.share_elements(results):
             raise Unfit("returns results that share memory")
