@@ -36,6 +36,7 @@ constexpr OptionRow kOptionRows[] = {
     {Framework::lightning, TrainingOption::gradient_clipping, {kTrainer, "gradient_clip_val"}},
     {Framework::lightning, TrainingOption::save_interval, {"ModelCheckpoint", "every_n_train_steps"}},
     {Framework::lightning, TrainingOption::log_interval, {kTrainer, "log_every_n_steps"}},
+    {Framework::lightning, TrainingOption::no_anomaly_detection, {kTrainer, "detect_anomaly", "False"}},
 
     {Framework::trainer, TrainingOption::bf16, {kArguments, "bf16", "True"}},
     {Framework::trainer, TrainingOption::fp16, {kArguments, "fp16", "True"}},
@@ -57,6 +58,7 @@ constexpr OptionRow kOptionRows[] = {
     {Framework::trainer, TrainingOption::save_interval, {kArguments, "save_steps"}},
     {Framework::trainer, TrainingOption::log_interval, {kArguments, "logging_steps"}},
     {Framework::trainer, TrainingOption::no_nan_filter, {kArguments, "logging_nan_inf_filter", "False"}},
+    {Framework::trainer, TrainingOption::no_cache_flushes, {kArguments, "torch_empty_cache_steps", "None"}},
 };
 
 std::string_view usual_variable(std::string_view owner) {

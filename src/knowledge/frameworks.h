@@ -37,6 +37,8 @@ enum class TrainingOption : uint8_t {
   save_interval,
   log_interval,
   no_nan_filter,
+  no_anomaly_detection,
+  no_cache_flushes,
 };
 
 // A keyword argument of a class's constructor.

@@ -39,7 +39,8 @@ void print_launch_blocking(const Value& value, CodeWriter& code) {
 
 void print_anomaly_detection(const Value& value, CodeWriter& code) {
   if (value != Value(false)) return;
-  code.set_up("torch.autograd.set_detect_anomaly(False)  # and remove the call or the block that switches it on");
+  code.set_up("torch.autograd.set_detect_anomaly(False)  # and remove any call or block that switches it on");
+  code.option(TrainingOption::no_anomaly_detection);
   code.caution("Without anomaly detection, a NaN in the gradients raises no error.");
 }
 
@@ -51,6 +52,7 @@ void print_collections(const Value& value, CodeWriter& code) {
 
 void print_flushes(const Value& value, CodeWriter& code) {
   if (value != Value(false)) return;
+  code.option(TrainingOption::no_cache_flushes);
   const char* device = code.backend().device == DeviceKind::mps ? "mps" : "cuda";
   code.after_options(fmt::format("if step % 1000 == 0: torch.{}.empty_cache()  # and not in each step", device));
 }

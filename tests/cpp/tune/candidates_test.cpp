@@ -93,6 +93,13 @@ TEST(PlainCode, NamesTheFrameworksOwnOptions) {
               testing::Contains(R"(with torch.autocast("mps", torch.bfloat16):)"));
 }
 
+TEST(PlainCode, CuresAHabitThatIsAFrameworksOption) {
+  EXPECT_THAT(plain_code({.settings = {{"detect_anomaly", false}}}, {.framework = "lightning"}),
+              testing::Contains("trainer = Trainer(..., detect_anomaly=False)"));
+  EXPECT_THAT(plain_code({.settings = {{"empty_cache", false}}}, {.framework = "trainer"}),
+              testing::Contains("args = TrainingArguments(..., torch_empty_cache_steps=None)"));
+}
+
 TEST(PlainCode, EveryValueOfEverySettingPrintsCodeUnderEveryFramework) {
   const std::set<std::string> cures = {"launch_blocking", "detect_anomaly", "gc_collect", "empty_cache"};
   for (const SettingSpec& spec : setting_specs()) {
