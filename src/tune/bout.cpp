@@ -10,7 +10,9 @@ namespace {
 
 constexpr size_t kFirstPairs = 2, kSurePairs = 4, kMostDuelPairs = 12;
 constexpr int64_t kSettlingSteps = 2;
-constexpr double kPlainGain = 1.1;  // an interval that lies above it needs no second look
+
+// An interval that lies above it needs no second look. Two pairs can agree by luck, and lower precision has a price.
+double plain_gain(const Settings& change) { return change.contains("precision") ? 2 : 1.1; }
 
 }  // namespace
 
@@ -45,7 +47,8 @@ std::optional<Trial> Bout::decided() const {
   if (pairs() < kFirstPairs) return std::nullopt;
   const Gain& gain = *trial_.duel;
   const bool is_sure = pairs() >= kSurePairs;
-  if (gain.factor >= kLeastGain && gain.low() > (is_sure ? kLeastSureGain : kPlainGain)) return trial_;
+  if (gain.factor >= kLeastGain && gain.low() > (is_sure ? kLeastSureGain : plain_gain(trial_.candidate.change)))
+    return trial_;
   const bool is_hopeless = gain.high() < kLeastGain || (is_sure && gain.factor < kLeastSureGain);
   if (!is_hopeless && pairs() < kMostDuelPairs) return std::nullopt;
   Trial trial = trial_;
