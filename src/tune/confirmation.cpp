@@ -3,7 +3,6 @@
 namespace torchpulse::tune {
 namespace {
 
-constexpr size_t kMostConfirmingPairs = 5;
 constexpr double kPreciseEnough = 1.08;
 
 // A small gain gets a pair more, as stopping at the first good look would let noise through.
@@ -20,7 +19,7 @@ Turns take_turns(Lab& lab, Standings& standings, Trial& winner, double reserve_s
   Trials& trials = standings.trials;
   Trial& baseline = standings.baseline();
   while (true) {
-    const size_t pairs = std::min(trials.fresh_runs(baseline), trials.fresh_runs(winner));
+    const size_t pairs = confirming_pairs(standings, winner);
     if (pairs >= kMostConfirmingPairs || (pairs > 0 && is_settled(trials.fair_gain(baseline, winner), pairs)))
       return Turns::done;
     const bool is_winners_turn =
@@ -58,6 +57,10 @@ const Trial& clear_gain_before(Standings& standings, const Trial& winner) {
 }
 
 }  // namespace
+
+size_t confirming_pairs(Standings& standings, const Trial& winner) {
+  return std::min(standings.trials.fresh_runs(standings.baseline()), standings.trials.fresh_runs(winner));
+}
 
 Confirmation confirm(Lab& lab, Standings& standings, double reserve_s) {
   bool has_retreated = false;

@@ -24,7 +24,7 @@ std::optional<std::string> remark_on_pauses(Standings& standings, const Result& 
 }
 
 // What the trials have not seen of the script.
-std::optional<std::string> remark_on_reach(Standings& standings, const Result& result) {
+std::optional<std::string> remark_on_reach(const Result& result) {
   if (result.recipe.settings.empty()) return std::nullopt;
   const ScriptFacts& facts = result.baseline.facts;
   if (facts.steps_to_epoch_end && (!result.script_steps || result.tuned.facts.first_epoch_steps)) {
@@ -35,10 +35,13 @@ std::optional<std::string> remark_on_reach(Standings& standings, const Result& r
         "may differ. To see that, use {}.",
         budget_option(1.1 * epoch_s / kShareForAPause));
   }
-  if (result.script_steps || facts.infers) return std::nullopt;
-  return fmt::format(
-      "No trial went beyond step {}. An evaluation or a checkpoint that comes only later would lower the gain.",
-      format_count(standings.trials.most_steps_seen()));
+  const int64_t compared = std::min(result.baseline.steps, result.tuned.steps);
+  const bool saw_all =
+      result.baseline.script_ended || (result.script_steps && 10 * compared >= 9 * *result.script_steps);
+  if (facts.infers || saw_all) return std::nullopt;
+  return fmt::format("The gain is that of the first {} steps, and will differ if later ones do other work.{}",
+                     format_count(compared),
+                     result.script_steps ? "" : " An evaluation or a checkpoint that comes only later would lower it.");
 }
 
 std::optional<std::string> remark_on_first_epoch(const Result& result) {
@@ -64,22 +67,32 @@ std::optional<std::string> remark_on_shapes(Standings& standings, const Result& 
          "run, whose shapes come again.";
 }
 
+// Whether more runs could change the recipe, or move its gain by much.
+bool is_unsure(Standings& standings, const Result& result, const std::map<std::string, double>& untried) {
+  constexpr double kCloseEnough = 1.15;
+  const auto is_undecided = [&](const Trial& trial) {
+    return trial.verdict == Verdict::not_confirmed && !untried.contains(settings_text(trial.candidate.change));
+  };
+  if (std::any_of(standings.trials.all.begin(), standings.trials.all.end(), is_undecided)) return true;
+  if (result.recipe.settings.empty()) return false;
+  return !result.confirmed || (result.gain.factor > kCloseEnough * result.gain.low() &&
+                               confirming_pairs(standings, standings.best()) < kMostConfirmingPairs);
+}
+
 std::optional<std::string> remark_on_budget(const Lab& lab, Standings& standings, const Result& result,
                                             const std::map<std::string, double>& untried) {
-  const Trials& trials = standings.trials;
-  const bool is_unsure = (!result.recipe.settings.empty() && !result.confirmed) ||
-                         std::any_of(trials.all.begin(), trials.all.end(),
-                                     [](const Trial& trial) { return trial.verdict == Verdict::not_confirmed; });
-  if (lab.stopped() != Stop::budget || (untried.empty() && !is_unsure)) return std::nullopt;
-  const double pair_s = trials.cost_s(standings.baseline()) + trials.cost_s(standings.proven());
-  double needed_s = lab.budget_s() + (kLeastConfirmingPairs + (is_unsure ? 1 : 0)) * pair_s;
-  std::vector<std::string> names;
+  const bool unsure = is_unsure(standings, result, untried);
+  if (lab.stopped() != Stop::budget || (untried.empty() && !unsure)) return std::nullopt;
+  const double pair_s = standings.trials.cost_s(standings.baseline()) + standings.trials.cost_s(standings.proven());
+  double needed_s = lab.budget_s() + (kLeastConfirmingPairs + (unsure ? 1 : 0)) * pair_s;
+  std::vector<std::string> names, tasks;
   for (const auto& [name, seconds] : untried) {
     names.push_back(name);
     needed_s += seconds;
   }
-  if (names.empty()) return fmt::format("The budget was too small to be sure; {} should do.", budget_option(needed_s));
-  return fmt::format("The budget was too small to judge {}; {} should do.", fmt::join(names, "; "),
+  if (unsure) tasks.emplace_back(result.recipe.settings.empty() ? "be sure" : "be sure how large the gain is");
+  if (!names.empty()) tasks.push_back(fmt::format("judge {}", fmt::join(names, "; ")));
+  return fmt::format("The budget was too small to {}; {} should do.", fmt::join(tasks, ", or to "),
                      budget_option(needed_s));
 }
 
@@ -104,7 +117,7 @@ std::vector<std::string> remarks(const Lab& lab, Standings& standings, const Res
   notes.insert(notes.end(), last.warnings.begin(), last.warnings.end());
   for (const auto& note :
        {remark_on_shapes(standings, result), remark_on_first_epoch(result), remark_on_pauses(standings, result),
-        remark_on_reach(standings, result), remark_on_budget(lab, standings, result, untried)}) {
+        remark_on_reach(result), remark_on_budget(lab, standings, result, untried)}) {
     if (note) notes.push_back(*note);
   }
   return notes;

@@ -309,9 +309,37 @@ TEST(Search, RareCollectionsAreTriedForTheTimeThatTheyTake) {
   EXPECT_EQ(settings_text(script.tune(120).recipe.settings), "gc_collect=false");
 }
 
-TEST(Search, SaysHowFarItsTrialsGot) {
-  SimulatedScript script{.speedups = {{"precision=bf16", 2}}};
-  EXPECT_THAT(script.tune(120).notes, testing::Contains(HasSubstr("No trial went beyond step 50.")));
+TEST(Search, SaysOverWhichStepsBothWereTimed) {
+  // The faster one gets further, and in the second script to its end.
+  for (const int64_t steps : {1'000'000, 300}) {
+    SimulatedScript script{.step_s = 0.1, .steps = steps, .speedups = {{"precision=bf16", 40}}};
+    const Result result = script.tune(120);
+    EXPECT_GE(result.tuned.steps, 300);
+    EXPECT_THAT(result.notes, testing::Contains(HasSubstr("The gain is that of the first 50 steps"))) << steps;
+  }
+  SimulatedScript whole{.steps = 45, .speedups = {{"precision=bf16", 2}}};
+  EXPECT_THAT(whole.tune(120).notes, testing::Not(testing::Contains(HasSubstr("The gain is that of"))));
+}
+
+TEST(Search, SaysWhenTheBudgetLeftTheGainRough) {
+  for (const double budget_s : {45, 600}) {
+    SimulatedScript script{.noise = 0.15, .speedups = {{"precision=bf16", 5}}};
+    const Result result = script.tune(budget_s);
+    EXPECT_TRUE(result.confirmed);
+    EXPECT_THAT(result.notes, testing::Contains(HasSubstr("be sure how large the gain is")).Times(budget_s < 100));
+  }
+}
+
+TEST(Search, TwoLuckyPairsDoNotLowerThePrecision) {
+  SimulatedScript script = small_model();
+  script.speedups.erase("precision=tf32");
+  script.twist_duel = [lucky = 1](const Settings& settings, DuelReport& report) mutable {
+    if (!has_bf16(settings) || lucky-- <= 0) return;
+    for (double& time : report.best) time *= 1.5;
+  };
+  const Result result = script.tune();
+  EXPECT_TRUE(result.recipe.settings.contains("cuda_graphs"));
+  EXPECT_FALSE(has_bf16(result.recipe.settings));
 }
 
 TEST(Search, SaysWhichBudgetWouldReachTheEndOfAnEpoch) {
