@@ -121,7 +121,18 @@ def test_asked_for_the_sensors_it_installs_no_hook(mac):
 
 
 def test_ops_gives_the_operators(mac):
-    facts = json.loads(mac.torchpulse("run", "--ops", "--out", "ops", SCRIPT, 40).stdout)
+    """The host is busy as the window opens, which must not pass for the cost of timing."""
+    mac.write(
+        "busy.py",
+        f"""
+        import itertools, runpy, sys, time, torch
+        wait, waits = torch.mps.synchronize, itertools.count()
+        torch.mps.synchronize = lambda: (wait(), next(waits) < 20 and time.sleep(0.005))
+        sys.path.insert(0, {str(SCRIPT.parent)!r})
+        runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
+        """,
+    )
+    facts = json.loads(mac.torchpulse("run", "--ops", "--out", "ops", "busy.py", 40).stdout)
     check_unharmed(mac, facts, 40)
     report = mac.report("ops")
     ops = report["ops"]
