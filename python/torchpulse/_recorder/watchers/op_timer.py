@@ -29,14 +29,15 @@ def wait_for(device: Any) -> None:
             torch.cuda.current_stream(device).synchronize()
 
 
-def best_ns(work: Callable[[], object], device: Any, repeats: int) -> int:
-    times = []
-    for _ in range(repeats):
+def _round_trip_ns(device: Any) -> int:
+    """What launching next to nothing and waiting for it takes. An ordinary step overlaps that with other work."""
+    one, times = torch.ones(1, dtype=torch.float32, device=device), []
+    for _ in range(21):
         start = time.perf_counter_ns()
-        work()
+        torch.ops.aten.neg.default(one)
         wait_for(device)
         times.append(time.perf_counter_ns() - start)
-    return min(times)
+    return min(times)  # a busy host can only add to it
 
 
 def _first_tensor(values: Sequence[Any]) -> Any:
@@ -99,13 +100,7 @@ class OpTimer(TorchDispatchMode):
         self.by_layer: defaultdict[Layer, Counter[str]] = defaultdict(Counter)
         self.flops_by_place: Counter[tuple[Any, Any]] = Counter()  # device and dtype
         self.device = torch.device("cpu")
-        self._round_trips: dict[Any, int] = {}
-
-    def round_trip_ns(self, device: Any) -> int:
-        """What timing costs an operator with no work. It is the least so far, since a busy host can only add to it."""
-        now = best_ns(torch.ones(1, dtype=torch.float32, device=device).neg, device, 20)
-        self._round_trips[device] = min(now, self._round_trips.get(device, now))
-        return self._round_trips[device]
+        self._round_trip_ns = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if not self.timing or getattr(func, "is_view", True) or func.namespace in ("profiler", "prim"):
@@ -123,11 +118,11 @@ class OpTimer(TorchDispatchMode):
         if on_gpu and tensor.device != self.device:
             # The work that was queued before the window opened is not this operator's.
             self.device = tensor.device
-            self.round_trip_ns(self.device)
+            self._round_trip_ns = _round_trip_ns(self.device)
             start = time.perf_counter_ns()
         if on_gpu:
             wait_for(self.device)
-        time_ns = time.perf_counter_ns() - start
+        time_ns = max(0, time.perf_counter_ns() - start - on_gpu * self._round_trip_ns)
         cost = {"time_ns": time_ns, "calls": 1, "flops": count_flops(operator, args, out)}
         self.by_operator[operator].update(cost)
         self.by_layer[self.layers.current()].update(cost)
