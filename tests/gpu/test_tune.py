@@ -34,7 +34,9 @@ def test_each_setting(project, file):
     assert all(json.loads(result.stdout).values()), result.stderr
 
 
-@pytest.mark.parametrize("file", [f"graph_{kind}cases.py" for kind in ("", "loop_", "value_", "memory_")])
+@pytest.mark.parametrize(
+    "file", ["graph_cases.py", "graph_loop_cases.py", "graph_value_cases.py", "graph_memory_cases.py"]
+)
 def test_graphs_work_or_fall_back(project, file):
     faults = json.loads(project.python(ROOT / "tests/python" / file).stdout)
     assert {name: fault for name, fault in faults.items() if fault} == {}

@@ -185,10 +185,13 @@ def test_each_setting(project, file):
     assert cases and [name for name, passed in cases.items() if not passed] == [], result.stderr
 
 
-@pytest.mark.parametrize("file", [f"graph_{kind}cases.py" for kind in ("", "loop_", "value_", "memory_")])
-def test_graphs_work_or_fall_back(project, file):
+@pytest.mark.parametrize(
+    ("file", "more_than"),
+    [("graph_cases.py", 30), ("graph_loop_cases.py", 30), ("graph_value_cases.py", 30), ("graph_memory_cases.py", 4)],
+)
+def test_graphs_work_or_fall_back(project, file, more_than):
     faults = json.loads(project.python(Path(__file__).with_name(file)).stdout)
-    assert faults and {name: fault for name, fault in faults.items() if fault} == {}
+    assert len(faults) > more_than and {name: fault for name, fault in faults.items() if fault} == {}
 
 
 @pytest.mark.long
