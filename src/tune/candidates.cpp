@@ -196,7 +196,7 @@ class Proposer {
     if (!facts_.has_model || facts_.compiled || current_.contains("compile") || has_varying_shapes()) return;
     // Even on a busy GPU the gaps between kernels are a few percent of a short step.
     if (has_losses() && (launching() >= 0.1 || best_.step_s() < 0.05))
-      add({{"cuda_graphs", true}}, launching() + 0.03, "CUDA graphs launch a pass's kernels at once");
+      add({{"cuda_graphs", true}}, launching() + 0.05, "CUDA graphs launch a pass's kernels at once");
   }
 
   // Each gets a process of its own, at whose end the outputs are compared.

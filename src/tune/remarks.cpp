@@ -37,7 +37,7 @@ std::optional<std::string> remark_on_reach(const Result& result) {
   }
   const int64_t compared = std::min(result.baseline.steps, result.tuned.steps);
   const bool saw_all =
-      result.baseline.script_ended || (result.script_steps && 10 * compared >= 9 * *result.script_steps);
+      result.baseline.script_ended || (result.script_steps && is_nearly_all(compared, *result.script_steps));
   if (facts.infers || saw_all) return std::nullopt;
   return fmt::format("The gain is that of the first {} steps, and will differ if later ones do other work.{}",
                      format_count(compared),

@@ -12,6 +12,7 @@ namespace torchpulse::tune {
 namespace {
 
 constexpr size_t kMostRuns = 3;
+constexpr double kLargeGain = 1.15;
 
 double startup_s(const Measurement& run) {
   return run.warm_at_s - static_cast<double>(run.warmup_steps) * run.step_s();
@@ -80,9 +81,17 @@ class Search {
   // The first candidate is tried even if no time is left to confirm it. For a large gain that needs a process of its
   // own, and so has one to show, one more will do.
   double reserve_for_s(const Candidate& candidate, bool is_duel) {
-    constexpr double kLargeGain = 1.15;
     if (is_first_candidate()) return 0;
     return is_duel || candidate.gain < kLargeGain ? reserve_s() : options_.reserve_s + start_s() + lab_.stretch_s();
+  }
+
+  // Compiled code starts too slowly to run again in what is kept for a large gain. So if the best so far needs no
+  // confirming, a compiler that takes longer than was guessed may have that time too.
+  double reserve_while_trying_s(const Candidate& candidate) {
+    const double reserve = reserve_for_s(candidate, false);
+    const bool is_confirmed = &best() == &standings_.baseline() || trials_.fresh_runs(best()) > 0;
+    const bool is_final = is_confirmed && first_use(candidate.change) == FirstUse::compiles;
+    return is_final && candidate.gain >= kLargeGain ? std::min(reserve, options_.reserve_s) : reserve;
   }
 
   // Up to the first timed step.
@@ -213,7 +222,7 @@ class Search {
   }
 
   void attempt(const Candidate& candidate) {
-    const double reserve = reserve_for_s(candidate, false);
+    const double reserve = reserve_while_trying_s(candidate);
     Trial &rival = best(), &reference = standings_.reference();
     Trial& trial = trials_.all.emplace_back(standings_.on_top_of_the_best(candidate));
     untried_.erase(settings_text(candidate.change));

@@ -140,7 +140,7 @@ bool Trials::measure(Trial& trial, const Trial& rival, double reserve_s) {
   if (first_use(trial.settings) != FirstUse::compiles) plan.kill_after_s = 30 + 4 * rivals.process_s;
   Measurement run = lab_.run_to_a_stop(name_of(trial), {.settings = trial.settings}, plan, reserve_s);
   const GuardResult losses = check_losses(rivals.losses, run.losses);
-  if (run.too_short || (run.ok() && run.script_ended && 10 * run.steps < 9 * rivals.steps)) {
+  if (run.too_short || (run.ok() && run.script_ended && !is_nearly_all(run.steps, rivals.steps))) {
     // Most often a script's own check for a loss that is not finite.
     trial.verdict = losses.passed ? Verdict::failed : Verdict::diverged;
     trial.detail = losses.passed ? fmt::format("the script ended after {} steps", run.steps) : losses.detail;

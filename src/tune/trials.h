@@ -64,6 +64,8 @@ class Trials {
 
 const Measurement& longest_run(const Trial& trial);
 
+inline bool is_nearly_all(int64_t steps, int64_t all) { return 10 * steps >= 9 * all; }
+
 // The batches that workers have ready with these settings, in a script that `run` has shown.
 int64_t prefetched_steps(const Measurement& run, const Settings& settings);
 

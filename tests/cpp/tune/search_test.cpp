@@ -220,6 +220,32 @@ TEST(Search, SmallDuelsInAShortScriptLeaveTimeForTheCompiler) {
   }
 }
 
+TEST(Search, TheCompilerMayUseTheRestOfTheBudgetOnlyIfTheBestSoFarIsConfirmed) {
+  for (const std::string first : {"precision=bf16", "launch_blocking=false"}) {
+    SimulatedScript script{.step_s = 0.15, .start_s = 8, .compile_s = 1000};
+    script.speedups = {{first, 6}};
+    script.facts.habits.blocks_launches = first == "launch_blocking=false";
+    script.facts.float32 = first == "precision=bf16";
+    double left_s = kUnlimited;
+    script.twist = [&](const Settings& settings, const Plan& plan, Measurement&) {
+      if (settings.contains("compile")) left_s = 120 - script.clock_s - plan.kill_after_s;
+    };
+    const Result result = script.tune(120);
+    EXPECT_EQ(settings_text(result.recipe.settings), first);
+    EXPECT_TRUE(result.confirmed) << first;
+    EXPECT_NEAR(left_s, script.facts.float32 ? 0 : 9.25, 0.5) << first;
+  }
+}
+
+TEST(Search, GraphsAreTriedBeforeAnotherAttentionKernel) {
+  SimulatedScript script{.step_s = 0.15, .speedups = {{"precision=bf16", 6}}};
+  script.facts.attention = "efficient";
+  std::vector<std::string> tried;
+  for (const Trial& trial : script.tune().trials) tried.push_back(settings_text(trial.candidate.change));
+  EXPECT_THAT(tried, testing::Contains("attention=flash"));
+  EXPECT_LT(std::ranges::find(tried, "cuda_graphs"), std::ranges::find(tried, "attention=flash"));
+}
+
 TEST(Search, ALateDuelDoesNotCostTheConfirmation) {
   SimulatedScript script{.step_s = 0.01, .speedups = {{"precision=bf16", 3}, {"fused_optimizer", 1.3}}};
   script.facts.device.type = "cpu";
