@@ -35,7 +35,14 @@ def test_each_setting(project, file):
 
 
 @pytest.mark.parametrize(
-    "file", ["graph_cases.py", "graph_loop_cases.py", "graph_value_cases.py", "graph_memory_cases.py"]
+    "file",
+    [
+        "graph_cases.py",
+        "graph_loop_cases.py",
+        "graph_value_cases.py",
+        "graph_method_cases.py",
+        "graph_memory_cases.py",
+    ],
 )
 def test_graphs_work_or_fall_back(project, file):
     faults = json.loads(project.python(ROOT / "tests/python" / file).stdout)

@@ -187,7 +187,13 @@ def test_each_setting(project, file):
 
 @pytest.mark.parametrize(
     ("file", "more_than"),
-    [("graph_cases.py", 30), ("graph_loop_cases.py", 30), ("graph_value_cases.py", 30), ("graph_memory_cases.py", 4)],
+    [
+        ("graph_cases.py", 30),
+        ("graph_loop_cases.py", 30),
+        ("graph_value_cases.py", 20),
+        ("graph_method_cases.py", 10),
+        ("graph_memory_cases.py", 4),
+    ],
 )
 def test_graphs_work_or_fall_back(project, file, more_than):
     faults = json.loads(project.python(Path(__file__).with_name(file)).stdout)
