@@ -24,7 +24,7 @@ def test_first_finding_its_line_and_its_gain(project, name):
     faults = [number for number, line in enumerate(script.read_text().splitlines(), 1) if "# the fault" in line]
     fixed = json.loads(project.python(script, "--fixed").stdout) if name in PREDICTED else None
     for timing in ("kernels", "sensors"):
-        own = json.loads(project.torchpulse("run", "--gpu-timing", timing, script).stdout)
+        own = json.loads(project.torchpulse("run", "--gpu-timing", timing, script).stdout.splitlines()[-1])
         problems = [finding for finding in project.report()["findings"] if finding["severity"] != "info"]
         print(name, timing, [(finding["id"], finding["expected_speedup"]) for finding in problems])
         assert (problems[0]["id"] if problems else None) == FIRST_FINDINGS[name]
