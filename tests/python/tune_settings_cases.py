@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import torchpulse
+from torchpulse import _recipe
 from torchpulse._trial.agreement import Agreement
 
 
@@ -242,6 +243,19 @@ def case_a_line_empties_the_cache_only_now_and_then():
     for _ in range(10):
         torch.cuda.empty_cache()
     assert len(flushes) == 1
+
+
+def case_memory_that_a_duels_other_side_takes_back_is_no_growth():
+    flushes, held = [], []
+    torch.cuda.empty_cache = lambda: flushes.append(step)
+    torchpulse.apply({"empty_cache": False})
+    for step in range(10):
+        if step in (4, 8):  # the first step after the switch, and a leak
+            held.append(b"x" * (400 << 20))
+        if step == 3:
+            _recipe.switch({"empty_cache": False, "fused_optimizer": True})
+        torch.cuda.empty_cache()
+    assert flushes == [0, 8, 9]
 
 
 def case_attention_is_preferred_only_inside_the_model():

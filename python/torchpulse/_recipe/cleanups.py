@@ -71,8 +71,11 @@ def _thinned(name: str, instead: Callable[[], Any]) -> Callable[..., Any]:
     def is_needless(line: _Line) -> bool:
         memory, is_full = _memory()
         if line.memory is None or line.under != (choice.now, Spent.count):
-            line.memory, line.under = memory, (choice.now, Spent.count)
-        has_grown = any(new > _GROWTH * old + _GROWTH_BYTES for new, old in zip(memory, line.memory, strict=True))
+            # Just after a duel's switch, no step has yet taken the memory that the new settings need.
+            is_switch = line.under is not None and line.under[0] != choice.now
+            line.memory, line.under = None if is_switch else memory, (choice.now, Spent.count)
+        level = line.memory or memory
+        has_grown = any(new > _GROWTH * old + _GROWTH_BYTES for new, old in zip(memory, level, strict=True))
         if is_full or has_grown:
             status.declined([name], "the GPU's memory is nearly full" if is_full else "memory has grown without it")
         return not (is_full or has_grown or (name == "gc_collect" and has_garbage(line, [*memory, _open_files()])))
