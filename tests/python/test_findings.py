@@ -200,7 +200,8 @@ def test_reading_a_mapped_file_is_no_leak(project):
         """,
     )
     _, report = record(project, "train.py")
-    assert problems(report) == []
+    # Reading and sleeping are nearly all of its step.
+    assert [finding["id"] for finding in problems(report)] == ["slow-line"]
 
 
 OPS = """
