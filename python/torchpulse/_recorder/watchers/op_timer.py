@@ -9,6 +9,7 @@ import bisect
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,15 +30,21 @@ def wait_for(device: Any) -> None:
             torch.cuda.current_stream(device).synchronize()
 
 
-def _round_trip_ns(device: Any) -> int:
-    """What launching next to nothing and waiting for it takes. An ordinary step overlaps that with other work."""
-    one, times = torch.ones(1, dtype=torch.float32, device=device), []
-    for _ in range(21):
+def best_ns(work: Callable[[], object], device: Any, repeats: int) -> int:
+    """The least time for the work and a wait for it, since a busy host can only add to that."""
+    times = []
+    for _ in range(repeats):
         start = time.perf_counter_ns()
-        torch.ops.aten.neg.default(one)
+        work()
         wait_for(device)
         times.append(time.perf_counter_ns() - start)
-    return min(times)  # a busy host can only add to it
+    return min(times)
+
+
+def _round_trip_ns(device: Any) -> int:
+    """What launching next to nothing and waiting for it takes. An ordinary step overlaps that with other work."""
+    one = torch.ones(1, dtype=torch.float32, device=device)
+    return best_ns(partial(torch.ops.aten.neg.default, one), device, 21)
 
 
 def _first_tensor(values: Sequence[Any]) -> Any:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,16 +16,6 @@ _WARM_UP_STEPS = 5
 _MOST_ROWS = 2000
 _PEAK_SIZES = (256, 512, 1024, 2048, 4096)
 _LONG_PRODUCT_NS = 10_000_000  # the next size would take eight times as long
-
-
-def _best_ns(work: Callable[[], object], wait: Callable[[], None], repeats: int) -> int:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter_ns()
-        work()
-        wait()
-        times.append(time.perf_counter_ns() - start)
-    return min(times)
 
 
 class OpsWindow(Watcher):
@@ -147,14 +135,14 @@ class OpsWindow(Watcher):
 
     def _calibrate(self, timer: Any, end: notes.OpsEnd) -> None:
         """What timing costs an operator with no work, and what the device can do at best. It draws no random number."""
-        from torchpulse._recorder.watchers.op_timer import wait_for
+        from torchpulse._recorder.watchers.op_timer import best_ns
 
         torch = self.torch
         (device, dtype), _ = max(
             timer.flops_by_place.items(), key=lambda row: row[1], default=((timer.device, None), 0)
         )
         one = torch.ones(1, device=device)
-        end.overhead_ns = _best_ns(one.neg, lambda: wait_for(device), 20)
+        end.overhead_ns = best_ns(one.neg, device, 20)
         if dtype is None or not dtype.is_floating_point:
             return
         best = 0.0
@@ -163,7 +151,7 @@ class OpsWindow(Watcher):
                 matrix = torch.full((size, size), 1 / size, device=device, dtype=dtype)
                 result = torch.empty_like(matrix)
                 # With `out`, the script's autocast leaves the product alone.
-                time_ns = _best_ns(partial(torch.mm, matrix, matrix, out=result), lambda: wait_for(device), 3)
+                time_ns = best_ns(partial(torch.mm, matrix, matrix, out=result), device, 3)
             except RuntimeError:
                 break  # no room for it
             best = max(best, 2e9 * size**3 / time_ns)
